@@ -1,0 +1,1 @@
+"""SE(3), cameras, voxels, neighbours and normals."""

@@ -1,0 +1,1 @@
+"""The V3Reg network, from images and points to matches."""
