@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,6 +56,7 @@ class Sequence:
 
     poses: each sample's T_world_sensor, or None.
     load: reads or renders the sample at an index from 0.
+    incomplete: the names of frames that are left out because one of their files is missing.
     """
 
     name: str
@@ -63,6 +65,7 @@ class Sequence:
     stamps: tuple[float, ...]
     poses: tuple[np.ndarray | None, ...]
     load: Callable[[int], Sample]
+    incomplete: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.names)
@@ -71,18 +74,25 @@ class Sequence:
         return map(self.load, range(len(self)))
 
     def __contains__(self, name: str) -> bool:
-        return name in self._indices
+        return name in self._indices or _number(name) in self._indices
 
     def __getitem__(self, key: int | str) -> Sample:
         """The sample at an index, or of a name."""
         return self.load(self.index(key) if isinstance(key, str) else range(len(self))[key])
 
     def index(self, name: str) -> int:
+        """Where a name stands. Its number alone will do, since spreadsheets drop the zeros round it."""
         if name not in self:
             known = f": its frames go from {self.names[0]} to {self.names[-1]}" if self.names else ""
             raise ValueError(f"{self.name} has no frame {name!r}{known}")
-        return self._indices[name]
+        return self._indices[name if name in self._indices else _number(name)]
 
     @cached_property
     def _indices(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(self.names)}
+        exact = {name: index for index, name in enumerate(self.names)}
+        return {_number(name): index for name, index in exact.items()} | exact
+
+
+def _number(name: str) -> str:
+    match = re.fullmatch(r"(?:frame-)?0*(\d+)(?:\.(\d*?)0*)?", name)
+    return f"{match[1]}.{match[2] or 0}" if match else name
