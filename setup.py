@@ -1,0 +1,45 @@
+from glob import glob
+
+from setuptools import find_packages, setup
+
+# scripts/environment.sh reads these two, so they stay plain literals.
+REQUIRES = [
+    "jinja2>=3.0",
+    "matplotlib>=3.5",
+    "numpy>=1.21",
+    "open3d>=0.18",
+    "opencv-python-headless>=4.5,<5",
+    "pydantic>=2.5",
+    "pykdtree>=1.3",
+    "pyyaml>=5.4",
+    "rich>=13",
+    "rosbags>=0.10.10",
+    "safetensors>=0.4",
+    "scipy>=1.8",
+    "timm>=1.0.20",
+    "torch>=2.1",
+]
+EXTRAS = {
+    "bench": ["evo", "kiss-matcher"],
+    "dev": ["hypothesis", "mypy", "pytest<9", "ruff", "types-PyYAML"],
+}
+
+setup(
+    name="v3reg_ros",
+    version="0.1.0",
+    description="Registration of RGB-D and camera-LiDAR views that barely overlap, as a library and a ROS 2 node",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=["v3reg_ros", "v3reg_ros.*"]),
+    package_data={"": ["*.yaml", "*.html", "*.j2", "*.css", "*.json", "*.safetensors", "*/*.yaml", "*/*.html"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", ["resource/v3reg_ros"]),
+        ("share/v3reg_ros", ["package.xml"]),
+        ("share/v3reg_ros/launch", glob("launch/*.py")),
+        ("share/v3reg_ros/config", glob("config/*.*")),
+    ],
+    install_requires=REQUIRES,
+    extras_require=EXTRAS,
+    entry_points={"console_scripts": ["v3reg = v3reg_ros.cli:main", "v3reg_node = v3reg_ros.ros.node:main"]},
+    zip_safe=False,
+)

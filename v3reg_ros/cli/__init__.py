@@ -1,0 +1,45 @@
+"""The `v3reg` command. A subcommand is a module with `add_arguments(parser)` and `run(args) -> int`.
+
+Every module is imported to build the help, so each imports what is heavy inside `run`.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from v3reg_ros import __version__
+
+# The words that are typed, which joined by "_" name the module, and the line in the help.
+COMMANDS: dict[str, str] = {}
+_GROUPS = {"evaluate": "measure accuracy and speed on a bag or on pairs"}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="v3reg", description="Register RGB-D and camera-LiDAR views.")
+    parser.add_argument("--version", action="version", version=f"v3reg {__version__}")
+    choosers = {"": parser.add_subparsers(metavar="COMMAND", required=True)}
+    for words, summary in COMMANDS.items():
+        group, _, name = words.rpartition(" ")
+        if group not in choosers:
+            parent = choosers[""].add_parser(group, help=_GROUPS[group], description=_GROUPS[group])
+            choosers[group] = parent.add_subparsers(metavar="COMMAND", required=True)
+        module = import_module(f"{__name__}.{words.replace(' ', '_')}")
+        command = choosers[group].add_parser(name, help=summary, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        return args.run(args)
+    except KeyboardInterrupt:
+        return 130
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except ValueError as error:
+        message = str(error)
+    print("v3reg:", *message.split(), file=sys.stderr)
+    return 1
