@@ -1,0 +1,72 @@
+"""From a scene and a pose to a sample."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from v3reg_ros.datasets.sequence import Sample, Sequence
+from v3reg_ros.datasets.synthetic import props
+from v3reg_ros.datasets.synthetic.kinds import stream
+from v3reg_ros.datasets.synthetic.raycast import cast_camera, cast_lidar
+from v3reg_ros.datasets.synthetic.scene import Scene
+from v3reg_ros.datasets.synthetic.sensors import Camera, Lidar, Sensor
+from v3reg_ros.datasets.synthetic.shading import shade
+from v3reg_ros.datasets.synthetic.solids import Builder, Solids
+from v3reg_ros.geometry.transforms import as_rigid, invert
+
+
+def usual_sensor(scene: Scene) -> Sensor:
+    return Lidar() if scene.outdoor else Camera()
+
+
+def render(
+    scene: Scene,
+    T_world_sensor: ArrayLike,
+    sensor: Sensor | None = None,
+    seed: int = 0,
+    person: bool = False,
+    name: str = "000000",
+    stamp: float = 0.0,
+) -> Sample:
+    """What a camera (x right, y down, z forward) or a LiDAR (x forward, z up) records at a pose.
+
+    The seed and the name draw the sensor's faults, and where the person stands.
+    """
+    T, sensor = as_rigid(T_world_sensor, "the sensor's pose"), sensor or usual_sensor(scene)
+    camera = sensor.camera if isinstance(sensor, Lidar) else sensor
+    T_world_camera = T @ invert(sensor.T_camera_lidar) if isinstance(sensor, Lidar) else T
+    rng, K = stream(seed, scene.name, name), camera.intrinsics
+    solids = _with_person(scene, T_world_camera, rng) if person else scene.solids
+    hits = cast_camera(solids, T_world_camera, K, camera.shape)
+    color = camera.develop(shade(scene, solids, hits, float(K[0, 0])), rng)
+    if isinstance(sensor, Camera):
+        return Sample(name, stamp, color, depth=sensor.measure(hits, rng), intrinsics=K, T_world_sensor=T)
+    points = sensor.measure(cast_lidar(solids, T, sensor.elevations, sensor.steps), rng) @ T[:3, :3].astype(np.float32)
+    extrinsic = sensor.T_camera_lidar
+    return Sample(name, stamp, color, points=points, intrinsics=K, T_camera_sensor=extrinsic, T_world_sensor=T)
+
+
+def record(
+    scene: Scene, poses: list[np.ndarray], sensor: Sensor, seed: int = 0, person: bool = False, rate: float = 10.0
+) -> Sequence:
+    """The sequence that renders each pose when it is asked for. `rate` is in frames a second."""
+    names = tuple(f"{index:06d}" for index in range(len(poses)))
+    stamps = tuple(index / rate for index in range(len(poses)))
+
+    def load(index: int) -> Sample:
+        return render(scene, poses[index], sensor, seed, person, names[index], stamps[index])
+
+    return Sequence(scene.name, "outdoor" if scene.outdoor else "indoor", names, stamps, tuple(poses), load)
+
+
+def _with_person(scene: Scene, T_world_camera: np.ndarray, rng: np.random.Generator) -> Solids:
+    """The scene's solids, and a person on free floor in front of the camera, if there is any."""
+    heading = np.arctan2(T_world_camera[1, 2], T_world_camera[0, 2])
+    for _ in range(30):
+        bearing, distance = heading + rng.uniform(-0.45, 0.45), rng.uniform(1.3, 3.5) * (3 if scene.outdoor else 1)
+        x, y = T_world_camera[:2, 3] + distance * np.array([np.cos(bearing), np.sin(bearing)])
+        inside = (scene.bounds[0, :2] + 0.3 < (x, y)).all() and (scene.bounds[1, :2] - 0.3 > (x, y)).all()
+        if inside and min(scene.solids.clearance(np.array([x, y, z])) for z in (0.45, 0.9, 1.5)) > 0.22:
+            builder = Builder(rng)
+            props.person(builder.at(x, y, 0, rng.uniform(0, 2 * np.pi)).seeded(0))
+            return scene.solids + builder.solids()
+    return scene.solids
