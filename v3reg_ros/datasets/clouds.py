@@ -1,0 +1,74 @@
+"""Coloured clouds: made from frames, thinned to voxels, and compared for overlap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from pykdtree.kdtree import KDTree
+
+from v3reg_ros.frame import Frame
+from v3reg_ros.geometry.camera import project
+from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.voxels import downsample
+
+# The colour of a point that no camera saw.
+UNSEEN = 160
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """points: (N, 3) metres. colors: (N, 3) RGB uint8. viewpoint: (3,) where the sensor stood."""
+
+    points: np.ndarray
+    colors: np.ndarray | None = None
+    viewpoint: np.ndarray | None = None
+
+    @classmethod
+    def from_frame(cls, frame: Frame) -> Cloud:
+        """A frame's points, each coloured by the first view that it falls in."""
+        colors = np.full((len(frame.points), 3), UNSEEN, dtype=np.uint8)
+        for view in reversed(frame.views):
+            in_camera = transform_points(view.T_camera_sensor, frame.points)
+            pixels, inside = project(in_camera, view.intrinsics, view.image.shape)
+            columns, rows = np.floor(pixels[inside] + 0.5).astype(int).T
+            colors[inside] = view.image[rows, columns]
+        return cls(frame.points, colors if frame.views else None, frame.origin)
+
+    def moved(self, T: np.ndarray) -> Cloud:
+        viewpoint = None if self.viewpoint is None else transform_points(T, self.viewpoint.astype(np.float64))
+        return Cloud(transform_points(T, self.points.astype(np.float64)), self.colors, viewpoint)
+
+    def painted(self, color: tuple[int, int, int]) -> Cloud:
+        return Cloud(self.points, np.tile(np.array(color, dtype=np.uint8), (len(self.points), 1)), self.viewpoint)
+
+
+def merge(clouds: Sequence[Cloud]) -> Cloud:
+    points = np.concatenate([cloud.points for cloud in clouds])
+    if all(cloud.colors is None for cloud in clouds):
+        return Cloud(points)
+    colors = [np.full(cloud.points.shape, UNSEEN) if cloud.colors is None else cloud.colors for cloud in clouds]
+    return Cloud(points, np.concatenate(colors).astype(np.uint8))
+
+
+def thin(points: np.ndarray, voxel: float) -> np.ndarray:
+    """The mean of the points (N, 3) in each voxel."""
+    return downsample(torch.from_numpy(np.ascontiguousarray(points)), voxel)[0].numpy()
+
+
+def near(points: np.ndarray, others: np.ndarray, radius: float) -> np.ndarray:
+    """(N,) which of the points have one of the others within `radius`."""
+    if not len(points) or not len(others):
+        return np.zeros(len(points), dtype=bool)
+    tree = KDTree(np.ascontiguousarray(others, dtype=np.float64))
+    return tree.query(np.ascontiguousarray(points, dtype=np.float64), distance_upper_bound=radius)[0] < radius
+
+
+def overlap(source: np.ndarray, target: np.ndarray, T_target_source: np.ndarray, radius: float) -> float:
+    """The smaller of the two shares of points that have a neighbour within `radius` in the other cloud."""
+    if not len(source) or not len(target):
+        return 0.0
+    moved = transform_points(T_target_source, source)
+    return float(min(near(moved, target, radius).mean(), near(target, moved, radius).mean()))
