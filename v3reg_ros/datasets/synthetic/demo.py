@@ -18,15 +18,15 @@ DEMO_JUMP = 24
 # Each leg's frame count, and its first and last x, y, z, yaw and pitch.
 _LEGS = (
     (DEMO_JUMP, (0.55, -0.85, 1.5, 2.62, -0.29), (-0.1, -1.0, 1.45, 1.35, -0.26)),
-    (16, (-0.45, 0.35, 1.5, -0.09, -0.27), (-0.4, 0.0, 1.45, -0.85, -0.3)),
+    (16, (-0.45, 0.35, 1.5, -0.07, -0.27), (-0.4, 0.0, 1.45, -0.85, -0.3)),
 )
 
 
 def living_room() -> Scene:
     b, size = Builder(stream(3, "living room")), np.array([5.2, 4.2, 2.6])
     oak, teal = b.material("wood", (0.8, 0.58, 0.38), 0.9), b.material("fabric", (0.3, 0.5, 0.56), 0.6)
-    style = furniture.Style(oak, teal, b.material("paint", props.WHITE), b.material("paint", props.DARK), 0.8)
     paint, brick = b.material("paint", (0.96, 0.93, 0.86)), b.material("brick", (1.05, 0.92, 0.85), 1.6)
+    style = furniture.Style(oak, teal, b.material("paint", props.WHITE), b.material("paint", props.DARK), paint, 0.8)
     rooms.shell(b, size, b.material("planks", (0.86, 0.68, 0.48), 2), [paint, paint, paint, brick])
     b.shadowless().box((-0.5, 0.5, 0), (2.6, 1.9, 0.012), b.material("rug", repeat=None))
     furniture.coffee_table(b.at(-0.8, 0.55, 0, 0.06), style, 1.1)
@@ -58,7 +58,7 @@ def living_room() -> Scene:
 
 def demo_sequence(camera: Camera | None = None) -> Sequence:
     """Forty frames at 5 Hz. Frame `DEMO_JUMP` shares 10 to 15% with the nearest view before it."""
-    camera = camera or Camera(640, 480, exposure=0.5)
+    camera = camera or Camera(640, 480, blur=0.75, exposure=0.5)
     path = np.vstack([np.linspace(first, last, frames) for frames, first, last in _LEGS])
     path = np.pad(path, ((0, 0), (0, 1))) + 0.025 * sway(stream(0, "hand"), np.arange(len(path)) / 12, 6).T
     return record(living_room(), [pose(camera, row[:3], *row[3:]) for row in path], camera, rate=5.0)

@@ -19,6 +19,7 @@ class Style:
     cloth: Material
     lacquer: Material
     metal: Material
+    paint: Material
     mess: float
 
 
@@ -33,6 +34,7 @@ def draw_style(b: Builder, mess: float) -> Style:
         b.material("fabric", random_color(b.rng, 0.65, (0.35, 0.8)), 0.6),
         b.material("paint", WHITE if b.rng.random() < 0.5 else random_color(b.rng, 0.4, (0.4, 0.9))),
         b.material("paint", STEEL if b.rng.random() < 0.5 else DARK),
+        b.material("paint", np.array([1, 0.98, 0.93]) * random_color(b.rng, 0.16, (0.85, 0.98))),
         mess,
     )
 
@@ -136,7 +138,7 @@ def _shelf_load(b: Builder, style: Style, width: float, headroom: float) -> None
             size = (run, b.rng.uniform(0.15, 0.23), headroom * b.rng.uniform(0.55, 0.88))
             b.box((x + run / 2, 0, 0), size, b.material("books", repeat=0.7))
         elif run > 0.17:
-            (props.vase, props.book_pile, props.carton, props.mug)[b.rng.integers(4)](b.at(x + run / 2, 0))
+            b.pick(props.vase, props.book_pile, props.carton, props.mug)(b.at(x + run / 2, 0))
         x += run
 
 
@@ -187,6 +189,11 @@ def kitchen(b: Builder, style: Style, width: float) -> None:
     props.clutter(b.at(0, 0.28, 0.9), width, 0.5, style.mess + 0.2)
 
 
+def pier(b: Builder, style: Style, width: float) -> None:
+    """Masonry that juts into the room, up through the highest ceiling."""
+    b.shadowless().box((0, 0, 0), (width, b.rng.uniform(0.3, 1.4), 4.1), style.paint)
+
+
 def radiator(b: Builder, style: Style, width: float) -> None:
     for x in np.arange(-width / 2 + 0.04, width / 2, 0.08):
         b.box((x, 0.08, 0.14), (0.055, 0.09, 0.58), b.material("paint", WHITE))
@@ -214,7 +221,7 @@ def oddment(b: Builder, style: Style, width: float) -> None:
 def picture(b: Builder, style: Style, width: float) -> None:
     height = min(width * b.rng.uniform(0.65, 1.35), 0.9)
     z = b.rng.uniform(1.6, 1.8) - height / 2
-    subject = b.rng.choice(["landscape", "abstract", "poster"])
+    subject = b.pick("landscape", "abstract", "poster")
     if subject != "poster":
         b.box((0, 0.015, z - 0.05), (width + 0.1, 0.03, height + 0.1), b.material("paint", DARK))
         b.box((0, 0.016, z - 0.03), (width + 0.06, 0.032, height + 0.06), b.material("paint", WHITE))
@@ -231,7 +238,7 @@ def notice_board(b: Builder, style: Style, width: float) -> None:
     b.box((0, 0.01, 1.25), (width, 0.02, 0.8), b.material("stone", (0.8, 0.62, 0.42), 0.4))
     for layer in range(b.rng.integers(3, 8)):
         base = (b.rng.uniform(-1, 1) * (width / 2 - 0.12), 0.021 + 0.0005 * layer, b.rng.uniform(1.27, 1.73))
-        b.box(base, (0.21, 0.001, 0.297), b.material(b.rng.choice(["page", "poster"]), repeat=None))
+        b.box(base, (0.21, 0.001, 0.297), b.material(b.pick("page", "poster"), repeat=None))
 
 
 def window(b: Builder, style: Style, width: float) -> None:

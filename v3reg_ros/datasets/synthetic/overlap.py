@@ -45,7 +45,7 @@ class Glimpse:
         beyond = np.maximum(
             abs(pixels[:, 0] - limit[0] / 2) - limit[0] / 2, abs(pixels[:, 1] - limit[1] / 2) - limit[1] / 2
         )
-        near = np.flatnonzero((pitch > 0) & ((beyond - 0.5) * pitch < 0.7 * _RADIUS))
+        near = np.flatnonzero((pitch > 0) & ((beyond - 0.5) * pitch < _RADIUS))
         columns, rows = np.clip(np.round(pixels[near]), 0, limit).astype(int).T
         offset = points[near].T - other.hits.points[:, rows, columns]
         on_plane = abs((offset * other.hits.normals[:, rows, columns]).sum(axis=0)) < _RADIUS

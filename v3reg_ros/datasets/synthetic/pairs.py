@@ -19,6 +19,8 @@ from v3reg_ros.geometry.transforms import invert
 
 Band = tuple[float, float]
 _MAX_VIEWS_TRIED = 120
+# As a share of the diagonal of the space where a sensor may be.
+_MIN_BASELINE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +84,15 @@ def draw_pair(
 ) -> Pair:
     """Two RGB-D views, from places of their own, whose estimated overlap is within a band."""
     camera = camera or Camera()
+    if not isinstance(camera, Camera):
+        raise ValueError(f"the camera is a {type(camera).__name__}: give a Camera, or use draw_lidar_pair")
+    baseline = _MIN_BASELINE * np.linalg.norm(scene.roam[1] - scene.roam[0])
     seen: list[Glimpse] = []
     for T in itertools.islice(_poses(scene, camera, seed), _MAX_VIEWS_TRIED):
         new = Glimpse.take(scene, T, camera)
         for old in seen:
-            if _within(shared := new.overlap(old), overlap, "overlap", 1):
+            apart = np.linalg.norm((T - old.T_world_camera)[:3, 3]) > baseline
+            if apart and _within(shared := new.overlap(old), overlap, "overlap", 1):
                 return _pair(scene, [T, old.T_world_camera], shared, camera, seed, person)
         seen.append(new)
     raise ValueError(f"no two of {len(seen)} views of {scene.name} overlap by {overlap}: widen the band")

@@ -13,7 +13,7 @@ def colored(b: Builder, texture: str = "paint", repeat: float | None = 0.3) -> M
 
 
 def mug(b: Builder) -> None:
-    glaze = colored(b, b.rng.choice(["paint", "pattern"]), 0.15)
+    glaze = colored(b, b.pick("paint", "pattern"), 0.15)
     b.cylinder((0, 0, 0), 0.085, 0.1, glaze)
     b.cylinder((0, 0, 0.1), 0.072, 0.001, b.material("paint", (0.22, 0.15, 0.1)))
     b.box((0.055, 0, 0.025), (0.03, 0.012, 0.055), glaze)
@@ -28,7 +28,7 @@ def bottle(b: Builder) -> None:
 
 
 def vase(b: Builder) -> None:
-    glaze, width = colored(b, b.rng.choice(["stone", "pattern"]), 0.2), b.rng.uniform(0.1, 0.17)
+    glaze, width = colored(b, b.pick("stone", "pattern"), 0.2), b.rng.uniform(0.1, 0.17)
     b.sphere((0, 0, -0.01), (width, width, 1.15 * width), glaze)
     b.cylinder((0, 0, 0), 0.45 * width, 1.5 * width, glaze)
 
@@ -79,9 +79,9 @@ def computer(b: Builder) -> None:
     b.cylinder((0, 0, 0), 0.2, 0.015, case)
     b.box((0, -0.03, 0), (0.05, 0.025, 0.25), case)
     b.box((0, 0, 0.1), (width, 0.03, 0.6 * width), case)
-    screen = b.material(b.rng.choice(["page", "landscape"]), (b.rng.choice([0.1, 0.9, 0.9]),) * 3, None, glows=True)
+    screen = b.material(b.pick("page", "landscape"), (b.pick(0.1, 0.9, 0.9),) * 3, None, glows=True)
     b.box((0, 0.015, 0.115), (width - 0.03, 0.002, 0.6 * width - 0.03), screen)
-    keys = b.material("keys", (b.rng.choice([0.3, 0.95]),) * 3, None)
+    keys = b.material("keys", (b.pick(0.3, 0.95),) * 3, None)
     b.at(0, 0.27, 0, b.rng.normal(0, 0.1)).box((0, 0, 0), (0.42, 0.14, 0.02), keys)
     b.sphere((-0.3, 0.27, -0.01), (0.06, 0.1, 0.045), case)
 
@@ -94,7 +94,7 @@ def clutter(b: Builder, width: float, depth: float, density: float = 0.55) -> No
     columns, rows = max(int(width / 0.27), 1), max(int(depth / 0.27), 1)
     for cell in np.argwhere(b.rng.random((columns, rows)) < density):
         x, y = ((cell + b.rng.uniform(0.35, 0.65, 2)) / (columns, rows) - 0.5) * (width, depth)
-        _CLUTTER[b.rng.integers(len(_CLUTTER))](b.at(x, y, 0, b.rng.uniform(0, 2 * np.pi)))
+        b.pick(*_CLUTTER)(b.at(x, y, 0, b.rng.uniform(0, 2 * np.pi)))
 
 
 def person(b: Builder) -> None:

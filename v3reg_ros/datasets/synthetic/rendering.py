@@ -29,19 +29,20 @@ def render(
 ) -> Sample:
     """What a camera (x right, y down, z forward) or a LiDAR (x forward, z up) records at a pose.
 
-    The seed and the name draw the sensor's faults, and where the person stands.
+    The seed, the name and the pose draw the sensor's faults, and where the person stands.
     """
     T, sensor = as_rigid(T_world_sensor, "the sensor's pose"), sensor or usual_sensor(scene)
     camera = sensor.camera if isinstance(sensor, Lidar) else sensor
     T_world_camera = T @ invert(sensor.T_camera_lidar) if isinstance(sensor, Lidar) else T
-    rng, K = stream(seed, scene.name, name), camera.intrinsics
+    # Views that shared their noise and holes would seem to match with no motion between them.
+    rng, K = stream(seed, scene.name, name, T.astype(np.float16).tobytes().hex()), camera.intrinsics
     solids = _with_person(scene, T_world_camera, rng) if person else scene.solids
     hits = cast_camera(solids, T_world_camera, K, camera.shape)
     color = camera.develop(shade(scene, solids, hits, float(K[0, 0])), rng)
     if isinstance(sensor, Camera):
         return Sample(name, stamp, color, depth=sensor.measure(hits, rng), intrinsics=K, T_world_sensor=T)
-    points = sensor.measure(cast_lidar(solids, T, sensor.elevations, sensor.steps), rng) @ T[:3, :3].astype(np.float32)
-    extrinsic = sensor.T_camera_lidar
+    offsets = sensor.measure(cast_lidar(solids, T, sensor.elevations, sensor.steps), solids.porosity, rng)
+    points, extrinsic = (offsets @ T[:3, :3]).astype(np.float32), sensor.T_camera_lidar
     return Sample(name, stamp, color, points=points, intrinsics=K, T_camera_sensor=extrinsic, T_world_sensor=T)
 
 
@@ -66,7 +67,7 @@ def _with_person(scene: Scene, T_world_camera: np.ndarray, rng: np.random.Genera
         x, y = T_world_camera[:2, 3] + distance * np.array([np.cos(bearing), np.sin(bearing)])
         inside = (scene.bounds[0, :2] + 0.3 < (x, y)).all() and (scene.bounds[1, :2] - 0.3 > (x, y)).all()
         if inside and min(scene.solids.clearance(np.array([x, y, z])) for z in (0.45, 0.9, 1.5)) > 0.22:
-            builder = Builder(rng)
-            props.person(builder.at(x, y, 0, rng.uniform(0, 2 * np.pi)).seeded(0))
+            builder = Builder(stream(0, scene.name, "clothes"))
+            props.person(builder.at(x, y, 0, rng.uniform(0, 2 * np.pi)))
             return scene.solids + builder.solids()
     return scene.solids

@@ -36,6 +36,7 @@ _AGAINST_WALL = (
     _Piece(furniture.bookcase, (0.6, 1.3), 0.35, 2, tall=True),
     _Piece(furniture.wardrobe, (0.5, 1.4), 0.6, 0.7, tall=True),
     _Piece(furniture.kitchen, (1.5, 2.8), 0.65, 0.5, tall=True),
+    _Piece(furniture.pier, (0.3, 1.5), 0.7, 0.6, tall=True),
     _Piece(furniture.door, (1.0, 1.05), 0.5, 0.9, tall=True),
 )
 _ON_WALL = (furniture.picture, furniture.picture, furniture.window, furniture.wall_shelf, furniture.notice_board)
@@ -67,10 +68,9 @@ def hall(b: Builder, name: str) -> Scene:
 def furnished(b: Builder, name: str, size: np.ndarray, mess: float) -> Scene:
     """A room of a given (length, width, height), centred on the origin."""
     style, plan = furniture.draw_style(b, mess), _FloorPlan()
-    paint = b.material("paint", np.array([1, 0.98, 0.93]) * random_color(b.rng, 0.16, (0.85, 0.98)))
-    feature = props.colored(b, b.rng.choice(["paint", "pattern", "brick"]), 1.5)
+    feature = props.colored(b, b.pick("paint", "pattern", "brick"), 1.5)
     feature = Material(feature.texture, 0.55 + 0.45 * np.array(feature.tint), feature.repeat)
-    shell(b, size, _floor(b), [feature if b.rng.random() < 0.25 else paint for _ in range(4)])
+    shell(b, size, _floor(b), [feature if b.rng.random() < 0.25 else style.paint for _ in range(4)])
     for side in b.rng.permutation(4):
         _line_wall(b, style, plan, side * np.pi / 2, size[side % 2], size[1 - side % 2] / 2)
     _fill_middle(b, style, plan, size)
@@ -87,9 +87,7 @@ def tabletop(b: Builder, name: str) -> Scene:
     props.clutter(b.at(0, 0, 0.75), 1.36, 1.1, style.mess)
     for x, y, side in b.rng.uniform((-0.5, -0.4, 0.02), (0.5, 0.4, 0.06), (25, 3)):
         spot = b.at(x, y, 0.75, b.rng.uniform(0, np.pi))
-        (spot.box, spot.sphere)[b.rng.integers(2)](
-            (0, 0, 0), (b.rng.uniform(1, 2) * side, side, side), props.colored(b)
-        )
+        b.pick(spot.box, spot.sphere)((0, 0, 0), (b.rng.uniform(1, 2) * side, side, side), props.colored(b))
     roam, subject = [[-0.5, -0.45, 1.0], [0.5, 0.45, 1.2]], [[-0.4, -0.3, 0.75], [0.4, 0.3, 0.8]]
     return indoors(b, name, size, roam, ceiling_lamps(b, size), subject)
 
@@ -100,7 +98,7 @@ def corridor(b: Builder, name: str) -> Scene:
     paint = _flat(b)
     shell(b, size, _flat(b), [paint] * 4, ceiling=paint)
     roam, subject = [[-1.5, -0.3, 1.0], [1.5, 0.3, 1.7]], [[4, -1.5, 0.3], [5, 1.5, 1.5]]
-    return indoors(b, name, size, roam, [[0, 0, size[2] - 0.1]], subject, even=True)
+    return indoors(b, name, size, roam, [[0, 0.5, 2]], subject, even=True)
 
 
 def blank_wall(b: Builder, name: str) -> Scene:
@@ -110,8 +108,8 @@ def blank_wall(b: Builder, name: str) -> Scene:
 def textured_wall(b: Builder, name: str) -> Scene:
     """A plane, so only appearance fixes the pose along it."""
     for column, row in itertools.product(range(-3, 3), range(-3, 3)):
-        mural = b.material(b.rng.choice(["abstract", "poster"]), 0.4 + 0.6 * random_color(b.rng, 0.5, (0.8, 1)), None)
-        panel = b.at(column + 0.5, 2, 5.5 + row, tilt=np.pi / 2).at(0, 0, 0, b.rng.uniform(0, 2 * np.pi))
+        mural = b.material(b.pick("abstract", "poster"), 1.2 * random_color(b.rng, 0.4, (0.8, 1)), None)
+        panel = b.shadowless().at(column + 0.5, 2, 2 + row, tilt=np.pi / 2).at(0, 0, 0, b.rng.uniform(0, 2 * np.pi))
         panel.box((0, 0, 0), (*b.rng.uniform(0.9, 1.4, 2), b.rng.uniform(1e-4, 1e-3)), mural)
     return _lone_wall(b, name, b.material("brick", repeat=1.7))
 
@@ -119,8 +117,8 @@ def textured_wall(b: Builder, name: str) -> Scene:
 def _lone_wall(b: Builder, name: str, material: Material) -> Scene:
     """A wall at y = 2, whose edges no camera sees."""
     b.shadowless().box((0, 2 + _WALL / 2, -20), (60, _WALL, 50), material)
-    roam, subject = [[-0.8, 0, 4.7], [0.8, 0.8, 5.3]], [[-1.2, 2, 4.6], [1.2, 2, 5.4]]
-    return indoors(b, name, np.array([20, 4, 10]), roam, [[0, 0, 9]], subject, even=True)
+    roam, subject = [[-0.8, 0, 1.2], [0.8, 0.8, 1.8]], [[-1.2, 2, 1.1], [1.2, 2, 1.9]]
+    return indoors(b, name, np.array([8, 4, 3]), roam, [[0, -2, 2]], subject, even=True)
 
 
 def _flat(b: Builder) -> Material:
@@ -138,7 +136,7 @@ def indoors(
 
 
 def _floor(b: Builder) -> Material:
-    kind = b.rng.choice(["planks", "planks", "tiles", "fabric"])
+    kind = b.pick("planks", "planks", "tiles", "fabric")
     tint = furniture.wood_tint(b.rng) if kind == "planks" else random_color(b.rng, 0.25, (0.45, 0.95))
     return b.material(kind, tint, b.rng.uniform(1.5, 2.2))
 
@@ -192,7 +190,7 @@ def _fill_middle(b: Builder, style: Style, plan: _FloorPlan, size: np.ndarray) -
     inner, attempts = size[:2] / 2 - WALL_ZONE, int(size[0] * size[1] * 0.9)
     for attempt in range(attempts):
         centre, yaw = rng.uniform(-inner, inner), rng.integers(4) * np.pi / 2 + rng.normal(0, 0.12)
-        spot, stage = b.at(*centre, 0, yaw), attempt / attempts
+        spot, stage = b.at(centre[0], centre[1], 0, yaw), attempt / attempts
         if stage < 0.5:
             if plan.claim(centre, (dining_width + 0.4, 1.9), yaw):
                 furniture.dining_set(spot, style, dining_width, design)
@@ -201,3 +199,5 @@ def _fill_middle(b: Builder, style: Style, plan: _FloorPlan, size: np.ndarray) -
                 furniture.coffee_table(spot, style, rng.uniform(0.7, 1.2))
         elif rng.random() < style.mess and plan.claim(centre, (0.9, 0.9), yaw):
             furniture.chair(spot.at(0, 0, 0, rng.uniform(0, np.pi)), style, design)
+        elif rng.random() < style.mess and plan.claim(centre, (0.6, 0.6), yaw):
+            props.clutter(spot.at(0, 0, 0.012), 0.6, 0.6)

@@ -145,12 +145,12 @@ class Lidar:
         """The camera sits 27 cm ahead of the LiDAR, 6 cm to its left and 8 cm below."""
         return invert(np.array([[0, 0, 1, 0.27], [-1, 0, 0, 0.06], [0, -1, 0, -0.08], [0, 0, 0, 1]]))
 
-    def measure(self, hits: Hits, rng: Generator) -> np.ndarray:
-        """The returns (N, 3), as float32 offsets from the LiDAR along the world's axes."""
+    def measure(self, hits: Hits, porosity: np.ndarray, rng: Generator) -> np.ndarray:
+        """The returns (N, 3), as offsets from the LiDAR along the world's axes. porosity: each solid's."""
         lost = self.dropout * (0.02 + 0.3 * (hits.distance / self.max_range) ** 2)
         valid = (hits.distance > 0) & (hits.distance < self.max_range) & (rng.random(lost.shape) >= lost)
-        ranges = hits.distance[valid] + 0.015 * self.range_noise * rng.standard_normal(valid.sum(), np.float32)
-        return (hits.rays[:, valid] * ranges).T
+        error = rng.normal(0, 0.015, valid.sum()) + rng.exponential(porosity[hits.solid[valid]])
+        return (hits.rays[:, valid] * (hits.distance[valid] + self.range_noise * error)).T
 
 
 Sensor = Camera | Lidar

@@ -30,8 +30,9 @@ def _texture(scene: Scene, solids: Solids, hits: Hits, focal: float) -> np.ndarr
     position = hits.unit_points * gather(solids.uv_scale, hits.solid)
     density = gather(abs(solids.uv_scale) / solids.half, hits.solid)
     offset = gather(solids.uv_offset, hits.solid)
-    u = np.where(on_side, position[1], position[0]) + offset[0]
-    v = np.where(on_top, position[1], position[2]) + offset[1]
+    mirrored = np.where(on_side, hits.unit_normals[0] > 0, (hits.unit_normals[1] < 0) & ~on_top)
+    u = np.where(on_side, position[1], position[0]) * (1 - 2 * mirrored.astype(np.float32)) + offset[0]
+    v = np.where(on_top, -position[1], position[2]) + offset[1]
     repeats = np.maximum(np.where(on_side, density[1], density[0]), np.where(on_top, density[1], density[2]))
     # A slanted pixel's footprint is long and thin; the mip level takes the mean of its two sides.
     footprint = hits.distance * repeats / (focal * np.sqrt(np.maximum(hits.incidence, 0.01)))
@@ -44,5 +45,8 @@ def _light(scene: Scene, hits: Hits) -> np.ndarray:
         towards = lamp[:, None, None] - hits.points
         distance = np.linalg.norm(towards, axis=0)
         facing = np.maximum((towards * hits.normals).sum(axis=0) / distance + 0.3, 0) / 1.3
-        direct += facing if scene.outdoor else 1.4 * facing / (1 + distance / 5)
-    return (0.66 + 0.55 * direct / len(scene.lamps)) * scene.openness(hits.points, hits.normals)
+        # A lamp is half as bright at its reach, which for a distant one is all over the scene.
+        direct += facing / (1 + distance / max(5, float(np.linalg.norm(lamp))))
+    return (0.66 + (1.3 if scene.outdoor else 0.77) * direct / len(scene.lamps)) * scene.openness(
+        hits.points, hits.normals
+    )

@@ -6,6 +6,7 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from v3reg_ros.geometry.transforms import transform_points
 
 BOX, CYLINDER, SPHERE = range(3)
 Vector = Sequence[float] | np.ndarray
+_Option = TypeVar("_Option")
 # Drawing textures is most of a scene's cost, so materials share a few of each kind.
 _VARIANTS = {"poster": 5, "abstract": 3, "landscape": 3, "facade": 6, "pattern": 2, "page": 2, "books": 2, "rug": 2}
 # Every scene's first texture is flat, so that solids can be added to a finished scene.
@@ -21,12 +23,16 @@ PLAIN = 0
 
 @dataclass(frozen=True, eq=False)
 class Material:
-    """A tinted texture that repeats every `repeat` metres, or fits each face once. A glowing one ignores light."""
+    """A tinted texture that repeats every `repeat` metres, or fits each face once. A glowing one ignores light.
+
+    porosity: how many metres a LiDAR's ray goes in, on average, before it meets a leaf.
+    """
 
     texture: int
     tint: Vector
     repeat: float | None
     glows: bool = False
+    porosity: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +48,7 @@ class Solids:
     uv_scale: np.ndarray
     uv_offset: np.ndarray
     glows: np.ndarray
+    porosity: np.ndarray
     casts_shadow: np.ndarray
 
     def __add__(self, other: Solids) -> Solids:
@@ -96,6 +103,9 @@ class Builder:
         child.rng = np.random.default_rng(seed)
         return child
 
+    def pick(self, *options: _Option) -> _Option:
+        return options[self.rng.integers(len(options))]
+
     def material(self, name: str, tint: Vector = (1, 1, 1), repeat: float | None = 1, glows: bool = False) -> Material:
         key = (name, self._texture_seed + int(self.rng.integers(_VARIANTS.get(name, 1))))
         if key not in self.textures:
@@ -117,8 +127,8 @@ class Builder:
         # Seen from the front (+y), a picture's u runs along -x and its v along -z.
         scale = -half / material.repeat if material.repeat else np.full(3, -0.5)
         offset = (self.rng.random(), 0.5) if material.repeat else (0.5, 0.5)
-        look = (material.texture, material.tint, scale, offset, material.glows, self._casts_shadow)
-        self._rows.append((shape, centre, self._T_world_local[:3, :3], half, *look))
+        look = (material.texture, material.tint, scale, offset, material.glows, material.porosity)
+        self._rows.append((shape, centre, self._T_world_local[:3, :3], half, *look, self._casts_shadow))
 
     def solids(self) -> Solids:
         return Solids(*(np.array(column) for column in zip(*self._rows, strict=True)))

@@ -1,18 +1,20 @@
 """A straight street along x, with its road at z = 0."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
 from v3reg_ros.datasets.synthetic import props
 from v3reg_ros.datasets.synthetic.props import DARK, STEEL, WHITE
 from v3reg_ros.datasets.synthetic.scene import Scene
-from v3reg_ros.datasets.synthetic.solids import Builder
+from v3reg_ros.datasets.synthetic.solids import Builder, Material
 from v3reg_ros.datasets.synthetic.textures import random_color
 
 # The street goes on this far beyond where a sensor may be, so that its ends do not show.
 _RUN_OUT = 55.0
 _KERB = 0.13
+_GRASS = (0.5, 0.6, 0.3)
 
 
 def street(b: Builder, name: str, length: float = 60.0) -> Scene:
@@ -21,7 +23,7 @@ def street(b: Builder, name: str, length: float = 60.0) -> Scene:
     half_road, pavement = rng.uniform(4.8, 7.5), rng.uniform(2, 4)
     built_up, leafy, parked = rng.uniform((0.15, 0.1, 0.1), (1.1, 1, 0.85))
     ground, middle, span = b.shadowless(), length / 2, end - start + 200
-    ground.box((middle, 0, -1.02), (span, 300, 1), b.material("foliage", (0.5, 0.6, 0.3), 6))
+    ground.box((middle, 0, -1.02), (span, 300, 1), b.material("foliage", _GRASS, 6))
     ground.box((middle, 0, -1), (span, 2 * half_road + 0.1, 1), b.material("stone", (rng.uniform(0.36, 0.52),) * 3, 5))
     _mark_road(ground, start, end, half_road)
     paving = b.material("tiles", np.array([0.74, 0.72, 0.68]) * rng.uniform(0.85, 1.1), 3)
@@ -59,21 +61,23 @@ def _frontage(b: Builder, reach: float, built_up: float) -> None:
         width = b.rng.uniform(8, 20)
         plot = b.at(x + width / 2, 0)
         if b.rng.random() < built_up:
-            setback = b.rng.choice([0.05, b.rng.uniform(1.5, 7)])
+            setback = b.pick(0.05, b.rng.uniform(1.5, 7))
             _building(plot.at(0, -setback), width)
             if setback > 1:
                 _boundary(plot, width)
         else:
+            bank = b.rng.uniform((width, 8, 2), (2.5 * width, 18, 9))
+            plot.sphere((0, -1 - bank[1] / 2, -0.65 * bank[2]), bank, b.material("foliage", _GRASS, 6))
             for position in b.rng.uniform((-width / 2, -14), (width / 2, -1.5), (b.rng.integers(2, 6), 2)):
-                (_tree, _tree, _bush)[b.rng.integers(3)](plot.at(*position))
-        x += width + b.rng.choice([0, 0, b.rng.uniform(2, 9)])
+                b.pick(_tree, _tree, _bush)(plot.at(*position))
+        x += width + b.pick(0, 0, b.rng.uniform(2, 9))
 
 
 def _building(b: Builder, width: float) -> None:
     rng, depth = b.rng, b.rng.uniform(8, 12)
     storey = rng.uniform(2.8, 3.3)
     height = 3.2 + 2 * storey * int(rng.integers(1, 3))
-    base = b.material(rng.choice(["brick", "stone"]), random_color(rng, 0.25, (0.6, 1)), 2.5)
+    base = b.material(b.pick("brick", "stone"), random_color(rng, 0.25, (0.6, 1)), 2.5)
     b.box((0, -depth / 2, -0.1), (width, depth, 3.3), base)
     b.box((0, -depth / 2, 3.2), (width - 0.1, depth - 0.1, height - 3.2), b.material("facade", repeat=4 * storey))
     for z in (3.1, height):
@@ -94,7 +98,7 @@ def _building(b: Builder, width: float) -> None:
 
 
 def _boundary(b: Builder, width: float) -> None:
-    hedge, wall = b.material("foliage", (0.3, 0.48, 0.22), 2), b.material("brick", repeat=2)
+    hedge, wall = _leaves(b, np.array([0.3, 0.48, 0.22]), 0.06), b.material("brick", repeat=2)
     size = (width * b.rng.uniform(0.4, 0.8), b.rng.uniform(0.25, 0.9), b.rng.uniform(0.7, 1.8))
     b.box((b.rng.uniform(-0.1, 0.1) * width, -0.5, 0), size, hedge if size[1] > 0.5 else wall)
     _bush(b.at(b.rng.uniform(-0.5, 0.5) * width, -1.3))
@@ -120,12 +124,16 @@ def _kerbside(b: Builder, reach: float, leafy: float, parked: float) -> None:
         b.box((x, 0.4, 6.95), (0.2, 1.8, 0.12), steel)
 
 
+def _leaves(b: Builder, green: np.ndarray, porosity: float) -> Material:
+    return replace(b.material("foliage", green, 3), porosity=porosity)
+
+
 def _crown(b: Builder, radius: float, clumps: int) -> None:
     green = b.rng.uniform((0.28, 0.45, 0.15), (0.5, 0.62, 0.28))
     for _ in range(clumps):
         size = radius * b.rng.uniform(0.6, 1.25, 3)
         base = radius * b.rng.uniform((-0.6, -0.6, -0.15), (0.6, 0.6, 1.1))
-        b.sphere(base, size, b.material("foliage", green * b.rng.uniform(0.8, 1.15), 3))
+        b.sphere(base, size, _leaves(b, green * b.rng.uniform(0.8, 1.15), 0.1 * radius))
 
 
 def _tree(b: Builder) -> None:
@@ -142,7 +150,7 @@ def _bush(b: Builder) -> None:
 def _car(b: Builder) -> None:
     rng, van = b.rng, b.rng.random() < 0.15
     length, width, waist = rng.uniform((3.8, 1.65, 0.82), (4.8, 1.85, 1.0))
-    body = b.material("paint", random_color(rng, rng.choice([0.1, 0.95]), (0.15, 0.95)))
+    body = b.material("paint", random_color(rng, b.pick(0.1, 0.95), (0.15, 0.95)))
     glass, rubber = b.material("paint", (0.14, 0.18, 0.22)), b.material("paint", DARK)
     b.box((0, 0, 0.25), (length, width, waist - 0.25), body)
     b.box((0, 0, 0.22), (length + 0.12, width - 0.06, 0.2), rubber)

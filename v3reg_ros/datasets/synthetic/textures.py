@@ -67,7 +67,7 @@ def _planks(rng: Generator) -> np.ndarray:
 
 def _tiles(rng: Generator) -> np.ndarray:
     count = 2 * int(rng.integers(2, 5))
-    tone, joint = _courses(rng, count, count, rng.choice([0, 0, 0.5]), 1.5)
+    tone, joint = _courses(rng, count, count, 0.5 * (rng.random() < 0.3), 1.5)
     return np.where(joint, 0.6, 0.9 + rng.uniform(0.01, 0.05) * tone + 0.025 * _noise(rng, 1.3))
 
 
