@@ -27,12 +27,14 @@ class Correspondences:
     source, target: (M, 3) metres, each in its own sensor's frame.
     scores: (M,) from 0 to 1.
     inliers: (M,) bool, the matches that agree with the pose.
+    patches: (M,) the pair of superpoints that each came from.
     """
 
     source: np.ndarray
     target: np.ndarray
     scores: np.ndarray
     inliers: np.ndarray
+    patches: np.ndarray
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -1,0 +1,125 @@
+"""All the work that one frame needs, done once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from v3reg_ros.config import SurfaceConfig
+from v3reg_ros.frame import Frame
+from v3reg_ros.geometry.camera import project
+from v3reg_ros.geometry.ground import principal_axes
+from v3reg_ros.geometry.projection import Projector
+from v3reg_ros.geometry.range_map import RangeMap
+from v3reg_ros.geometry.se3 import apply
+from v3reg_ros.geometry.surface import Surface
+from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.voxels import fit_voxel
+from v3reg_ros.model.network import Features
+from v3reg_ros.pose.scene import Scene
+
+# Beyond this many points, more only fall into the same voxels.
+_MOST_POINTS = 150_000
+_FEWEST_POINTS = 30
+_GREY = 160
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """A frame's surface and cameras in its working frame: at the sensor, with the first camera's axes.
+
+    Voxel grids and KPConv are not rotation-invariant, so the frame in which points were given must not matter.
+    """
+
+    T_working_sensor: np.ndarray
+    surface: Surface
+    ranges: RangeMap | None
+    projectors: tuple[Projector, ...]
+
+    @classmethod
+    def build(cls, frame: Frame, config: SurfaceConfig, device: torch.device) -> Geometry | None:
+        """None when the frame holds too few points to describe."""
+        points = frame.points
+        if len(points) < _FEWEST_POINTS:
+            return None
+        if len(points) > _MOST_POINTS:
+            points = points[np.random.default_rng(0).integers(len(points), size=_MOST_POINTS)]
+        centre = _centre(frame, points)
+        cloud = torch.from_numpy((points - centre.astype(points.dtype)).astype(np.float32, copy=False)).to(device)
+        squares = cloud.square() @ cloud.new_ones(3)
+        # Drivers report a ray with no return as a point at the sensor.
+        usable = (squares > 1e-6) & ((squares < config.max_range**2) | (frame.origin is None))
+        if not usable.all():
+            cloud = cloud.index_select(0, usable.nonzero()[:, 0])
+        if len(cloud) < _FEWEST_POINTS:
+            return None
+        T = np.eye(4)
+        T[:3, :3] = frame.views[0].T_camera_sensor[:3, :3] if frame.views else principal_axes(cloud).cpu().numpy()
+        T[:3, 3] = -T[:3, :3] @ centre.astype(points.dtype)
+        cloud = cloud @ cloud.new_tensor(T[:3, :3]).T
+        voxel = fit_voxel(cloud, config.voxel, config.min_points, config.max_points)
+        surface = Surface.build(cloud, voxel, not config.match_ground)
+        if len(surface.points) < _FEWEST_POINTS:
+            return None
+        ranges = None if frame.origin is None else RangeMap.build(cloud.T)
+        projectors = []
+        for view in frame.views:
+            T_camera = cloud.new_tensor(view.T_camera_sensor @ invert(T))
+            at_sensor = ranges is not None and torch.allclose(T_camera, torch.eye(4, device=device), atol=voxel / 10)
+            seen = ranges if ranges is not None and at_sensor else RangeMap.build(apply(T_camera, cloud).T)
+            projectors.append(Projector.build(cloud.new_tensor(view.intrinsics), view.image.shape, T_camera, seen, voxel))
+        return cls(T, surface, ranges, tuple(projectors))
+
+
+def _centre(frame: Frame, points: np.ndarray) -> np.ndarray:
+    """The sensor, or where it most likely stood: normals face this point."""
+    if frame.origin is not None:
+        return frame.origin
+    return invert(frame.views[0].T_camera_sensor)[:3, 3] if frame.views else points.mean(0, dtype=np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """A frame, ready to be registered any number of times by the registrar that encoded it.
+
+    points: (N, 3) metres in the sensor's frame, thinned to an even spacing. colors: (N, 3) RGB uint8.
+    descriptor: a unit vector, alike for frames that show the same place.
+    """
+
+    points: np.ndarray
+    colors: np.ndarray
+    descriptor: np.ndarray
+    T_working_sensor: np.ndarray
+    features: Features | None
+    scene: Scene | None
+
+    @cached_property
+    def nbytes(self) -> int:
+        """The memory that it holds."""
+        return sum({id(array): array.nbytes for array in _arrays(self)}.values())
+
+
+def colored_points(frame: Frame, geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:
+    """The dense surface in the sensor's frame (N, 3), and its colours (N, 3): grey outside every image."""
+    dense = geometry.surface.dense.cpu().numpy().astype(frame.points.dtype)
+    points = transform_points(invert(geometry.T_working_sensor), dense)
+    colors = np.full((len(points), 3), _GREY, np.uint8)
+    for view in reversed(frame.views):
+        pixels, inside = project(transform_points(view.T_camera_sensor, points), view.intrinsics, view.image.shape)
+        column, row = (pixels[inside] + 0.4999).astype(np.intp).T
+        colors[inside] = view.image[row, column]
+    return points, colors
+
+
+def _arrays(value: Any) -> Iterator[np.ndarray | Tensor]:
+    if isinstance(value, np.ndarray | Tensor):
+        yield value
+    elif is_dataclass(value):
+        for field in fields(value):
+            yield from _arrays(getattr(value, field.name))

@@ -1,0 +1,57 @@
+"""Batches of rigid transforms, as (..., 4, 4) tensors."""
+
+import torch
+from torch import Tensor
+
+
+def compose(R: Tensor, t: Tensor) -> Tensor:
+    """Transforms from rotations (..., 3, 3) and translations (..., 3)."""
+    T = R.new_zeros(*R.shape[:-2], 4, 4)
+    T[..., :3, :3], T[..., :3, 3], T[..., 3, 3] = R, t, 1
+    return T
+
+
+def inverse(T: Tensor) -> Tensor:
+    R = T[..., :3, :3].mT
+    return compose(R, -(R @ T[..., :3, 3:])[..., 0])
+
+
+def apply(T: Tensor, points: Tensor) -> Tensor:
+    """Move points (..., N, 3)."""
+    return points @ T[..., :3, :3].mT + T[..., None, :3, 3]
+
+
+def rotation(vector: Tensor) -> Tensor:
+    """Rotations (..., 3, 3) from rotation vectors (..., 3), by Rodrigues' formula."""
+    eye = torch.eye(3, dtype=vector.dtype, device=vector.device)
+    skew = torch.linalg.cross(eye.expand(*vector.shape[:-1], 3, 3), vector[..., None, :])
+    turns = vector.norm(dim=-1)[..., None, None] / torch.pi
+    return eye + torch.sinc(turns) * skew + 0.5 * torch.sinc(turns / 2) ** 2 * (skew @ skew)
+
+
+def procrustes(source: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+    """The T_target_source of least weighted squared error (eq. 14).
+
+    source, target: (..., N, 3), or (N, 3) shared by the batch. weights: (..., N).
+    """
+    weights = (weights / weights.sum(-1, keepdim=True).clamp_min(1e-12))[..., None, :]
+    # Taking the moments about a point of the cloud keeps float32 exact far from the origin.
+    source_anchor, target_anchor = source[..., :1, :], target[..., :1, :]
+    source, target = source - source_anchor, target - target_anchor
+    source_mean, target_mean = weights @ source, weights @ target
+    products = (target[..., :, None] * source[..., None, :]).flatten(-2)
+    covariance = (weights @ products)[..., 0, :].unflatten(-1, (3, 3)) - target_mean.mT @ source_mean
+    U, _, Vt = torch.linalg.svd(covariance)
+    # Flipping the weakest axis turns a mirror image into the nearest rotation.
+    U = torch.cat([U[..., :2], U[..., 2:] * torch.linalg.det(U @ Vt).sign()[..., None, None]], dim=-1)
+    R = U @ Vt
+    return compose(R, (target_mean + target_anchor - (source_mean + source_anchor) @ R.mT)[..., 0, :])
+
+
+def separation(T: Tensor, points: Tensor) -> Tensor:
+    """(H, H) the RMS distance between where each two of the poses T (H, 4, 4) put points (N, 3)."""
+    mean = points.mean(0)
+    variances, axes = torch.linalg.eigh((points - mean).T @ (points - mean) / len(points))
+    spread = T[:, :3, :3] @ (axes * variances.clamp_min(0).sqrt())
+    signature = torch.cat([spread.flatten(1), T[:, :3, :3] @ mean + T[:, :3, 3]], dim=1)
+    return torch.cdist(signature, signature, compute_mode="donot_use_mm_for_euclid_dist")

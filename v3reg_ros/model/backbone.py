@@ -1,0 +1,101 @@
+"""Patch tokens of a frozen vision transformer (eq. 2)."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+import cv2
+import numpy as np
+import timm
+import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from v3reg_ros.config import VisionConfig
+
+_BIAS_IMAGES = 16
+# The share of an image's mean token that is taken out. The rest tells one place from another.
+_CENTRING = 0.7
+
+
+def locate_backbone(name: str, path: str | Path | None = None) -> Path:
+    """The backbone's safetensors file: at or under `path`, else in the hub's cache, else downloaded."""
+    if not timm.is_model(name):
+        raise ValueError(f"timm has no model '{name}': name a vision transformer, such as {VisionConfig().backbone}")
+    if path:
+        given = Path(path).expanduser()
+        file = given / f"{name}.safetensors" if given.is_dir() else given
+        if not file.is_file():
+            raise FileNotFoundError(f"there is no backbone at {file}: save it there with `v3reg fetch`")
+        return file
+    cached = try_to_load_from_cache(f"timm/{name}", "model.safetensors")
+    if isinstance(cached, str):
+        return Path(cached)
+    try:
+        return Path(hf_hub_download(f"timm/{name}", "model.safetensors"))
+    except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
+        raise OSError(
+            f"cannot download the backbone {name} ({type(error).__name__}): run `v3reg fetch DIR` on a machine "
+            "that reaches huggingface.co, copy DIR here, and give it as backbone_path"
+        ) from error
+
+
+class Backbone(nn.Module):
+    """A timm ViT cut off at one layer, whose tokens describe content and not place in the image."""
+
+    def __init__(self, config: VisionConfig, weights: Path) -> None:
+        super().__init__()
+        self.vit = _load_vit(config, weights)
+        self.budget = config.tokens
+        self.patch: int = self.vit.patch_embed.patch_size[0]
+        self.width: int = self.vit.embed_dim
+        self._position_bias: dict[tuple[int, int], Tensor] = {}
+
+    def forward(self, image: np.ndarray) -> Tensor:
+        """Unit tokens (rows, columns, width) that tile an RGB image (H, W, 3) uint8."""
+        height, width = image.shape[:2]
+        rows = min(self.budget, max(1, round(math.sqrt(self.budget * height / width))))
+        grid = (rows, self.budget // rows)
+        if grid not in self._position_bias:
+            # Raw tokens match by position in the image. Their mean over random images is that part.
+            blank = (self._tokens(_dead_leaves(seed, *grid, self.patch)) for seed in range(_BIAS_IMAGES))
+            self._position_bias[grid] = torch.stack(list(blank)).mean(0).detach()
+        resized = cv2.resize(image, (grid[1] * self.patch, grid[0] * self.patch), interpolation=cv2.INTER_AREA)
+        tokens = self._tokens(resized) - self._position_bias[grid]
+        return nn.functional.normalize(tokens - _CENTRING * tokens.mean((0, 1)), dim=-1)
+
+    def _tokens(self, image: np.ndarray) -> Tensor:
+        pixels = torch.from_numpy(image).to(self.vit.patch_embed.proj.weight.device) / 255
+        mean, std = (pixels.new_tensor(self.vit.pretrained_cfg[key]) for key in ("mean", "std"))
+        batch = ((pixels - mean) / std).permute(2, 0, 1)[None]
+        (tokens,) = self.vit.forward_intermediates(batch, indices=1, norm=True, intermediates_only=True)
+        return tokens[0].permute(1, 2, 0).float()
+
+
+def _load_vit(config: VisionConfig, weights: Path) -> nn.Module:
+    vit = timm.create_model(config.backbone, num_classes=0, dynamic_img_size=True)
+    if config.layer > len(vit.blocks):
+        raise ValueError(f"{config.backbone} has {len(vit.blocks)} layers: model.vision.layer cannot be {config.layer}")
+    vit.blocks = vit.blocks[: config.layer]
+    try:
+        stored = load_file(weights)
+        vit.load_state_dict({name: stored[name] for name in vit.state_dict()})
+    except (SafetensorError, KeyError, RuntimeError) as error:
+        raise OSError(f"{weights} is damaged, or is not {config.backbone}: delete it and run `v3reg fetch`") from error
+    return vit.requires_grad_(False).eval()
+
+
+def _dead_leaves(seed: int, rows: int, columns: int, patch: int) -> np.ndarray:
+    """Overlapping discs of every size, which have the statistics of a photograph and no content."""
+    random = np.random.default_rng(seed)
+    height, width, count = rows * patch, columns * patch, 300
+    image = np.full((height, width, 3), 128, np.uint8)
+    radii = np.sort(np.minimum(0.02 / random.uniform(0, 1, count) ** 0.7, 0.6))[::-1] * max(height, width)
+    centres = random.uniform(-0.1, 1.1, (count, 2)) * (width, height)
+    colours = random.uniform(20, 235, (count, 1)) + random.normal(0, 25, (count, 3))
+    for radius, (x, y), colour in zip(radii, centres, colours, strict=True):
+        cv2.circle(image, (int(x), int(y)), int(radius), colour.tolist(), -1, cv2.LINE_AA)
+    return image

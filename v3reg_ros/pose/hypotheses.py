@@ -1,0 +1,54 @@
+"""Poses proposed from matches."""
+
+import torch
+from torch import Tensor
+
+from v3reg_ros.geometry.consensus import consistent_poses, squared_errors
+from v3reg_ros.geometry.se3 import procrustes, separation
+
+_PATCH_POSES = 32
+_PATCH_MATCHES = 16
+
+
+def patch_poses(source: Tensor, target: Tensor, scores: Tensor, patches: Tensor, count: int) -> Tensor:
+    """LGR's local step: a pose (H, 4, 4) from each of the `count` patch pairs whose matches score most.
+
+    source, target: (M, 3) matched points. scores: (M,). patches: (M,) the patch pair of each match.
+    """
+    labels, group = torch.unique(patches, return_inverse=True)
+    best = scores.new_zeros(len(labels)).index_add_(0, group, scores).topk(min(count, len(labels))).indices
+    return procrustes(source, target, (group == best[:, None]) * scores)
+
+
+def refit(T: Tensor, source: Tensor, target: Tensor, scores: Tensor, radius: float, rounds: int) -> Tensor:
+    """LGR's global step: fit each pose (H, 4, 4) again to all matches that it brings within the radius."""
+    for _ in range(rounds):
+        inliers = squared_errors(T, source, target).lt_(radius**2)
+        T = torch.where(inliers.sum(1)[:, None, None] >= 3, procrustes(source, target, inliers * scores), T)
+    return T
+
+
+def local_to_global(source: Tensor, target: Tensor, scores: Tensor, patches: Tensor, radius: float) -> Tensor:
+    """The papers' estimator: the patch pose with most inliers, refitted five times. Returns (4, 4)."""
+    poses = patch_poses(source, target, scores, patches, 512)
+    best = squared_errors(poses, source, target).lt_(radius**2).sum(1).argmax()
+    return refit(poses[best][None], source, target, scores, radius, 5)[0]
+
+
+def propose_poses(source: Tensor, target: Tensor, scores: Tensor, patches: Tensor, count: int, voxel: float) -> Tensor:
+    """About `count` poses (H, 4, 4) from matched points with normals (M, 6), best first."""
+    local = patch_poses(source[:, :3], target[:, :3], scores, patches, _PATCH_POSES)
+    local = refit(local, source[:, :3], target[:, :3], scores, 2 * voxel, 1)
+    return torch.cat([consistent_poses(source, target, count, 1.3 * voxel), local])
+
+
+def best_distinct(T: Tensor, scores: Tensor, points: Tensor, apart: float, count: int) -> Tensor:
+    """Indices of up to `count` poses, best first, each of which puts points (N, 3) `apart` from all better ones."""
+    order = scores.argsort(descending=True, stable=True)
+    close = (separation(T[order], points) < apart).cpu().numpy()
+    chosen: list[int] = []
+    taken = close[0] & False
+    while len(chosen) < count and not taken.all():
+        chosen.append(int(taken.argmin()))
+        taken |= close[chosen[-1]]
+    return order[chosen]
