@@ -88,7 +88,7 @@ def tabletop(b: Builder, name: str) -> Scene:
     for x, y, side in b.rng.uniform((-0.5, -0.4, 0.02), (0.5, 0.4, 0.06), (25, 3)):
         spot = b.at(x, y, 0.75, b.rng.uniform(0, np.pi))
         b.pick(spot.box, spot.sphere)((0, 0, 0), (b.rng.uniform(1, 2) * side, side, side), props.colored(b))
-    roam, subject = [[-0.5, -0.45, 1.0], [0.5, 0.45, 1.2]], [[-0.4, -0.3, 0.75], [0.4, 0.3, 0.8]]
+    roam, subject = [[-0.42, -0.36, 0.97], [0.42, 0.36, 1.13]], [[-0.4, -0.3, 0.75], [0.4, 0.3, 0.8]]
     return indoors(b, name, size, roam, ceiling_lamps(b, size), subject)
 
 

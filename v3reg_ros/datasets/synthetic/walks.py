@@ -12,6 +12,8 @@ from v3reg_ros.datasets.synthetic.streets import street
 from v3reg_ros.datasets.synthetic.viewpoints import pose
 
 _LAP_SECONDS = 20.0
+# Turning by a radian takes a vehicle as long as driving this far.
+_METRES_PER_RADIAN = 6.0
 
 
 def sway(rng: np.random.Generator, phase: np.ndarray, channels: int) -> np.ndarray:
@@ -64,19 +66,28 @@ def street_sequence(
     times, rng, sensor = _times(frames, rate), stream(seed, "drive"), sensor or Lidar()
     length = speed * frames / rate
     if loop:
-        phase, length = 2 * np.pi * times * rate / frames, length / 2
-        x, y = length / 2 * (1 - np.cos(phase)), -1.8 * np.sin(phase)
-        heading = np.arctan2(-1.8 * np.cos(phase), length / 2 * np.sin(phase))
+        phase = 2 * np.pi * times * rate / frames
+        x, y, heading = _there_and_back(length, frames)
     else:
         x = speed * times
         phase, start = x / 40, rng.uniform(0, 2 * np.pi)
         y, heading = 1.2 * np.sin(x / 18 + start), np.arctan(1.2 / 18 * np.cos(x / 18 + start))
-    scene = street(Builder(stream(seed, "street")), f"street-{seed}", max(length, 60.0))
+    scene = street(Builder(stream(seed, "street")), f"street-{seed}", max(x.max(), 60.0))
     z, pitch, roll = sway(rng, phase, 3)
     positions, angles = np.stack([x, y, 1.73 + 0.03 * z], 1), np.stack([heading, 0.012 * pitch, 0.012 * roll], 1)
     return record(
         scene, [pose(sensor, p, *a) for p, a in zip(positions, angles, strict=True)], sensor, seed, person, rate
     )
+
+
+def _there_and_back(length: float, frames: int) -> list[np.ndarray]:
+    """x, y and heading round a long ellipse, in the time that `length` metres of straight road would take."""
+    angle = np.linspace(0, 2 * np.pi, 4096)
+    along, across = max((length - 2 * np.pi * _METRES_PER_RADIAN) / 4, 3), 1.8
+    x, y = along * (1 - np.cos(angle)), -across * np.sin(angle)
+    heading = np.unwrap(np.arctan2(-across * np.cos(angle), along * np.sin(angle)))
+    effort = np.cumsum([0, *(np.hypot(np.diff(x), np.diff(y)) + _METRES_PER_RADIAN * np.diff(heading))])
+    return [np.interp(np.arange(frames) / frames * effort[-1], effort, values) for values in (x, y, heading)]
 
 
 def _times(frames: int, rate: float) -> np.ndarray:
