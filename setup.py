@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 # scripts/environment.sh reads these two, so they stay plain literals.
 REQUIRES = [
     "jinja2>=3.0",
-    "matplotlib>=3.5",
+    "matplotlib>=3.6",
     "numpy>=1.21",
     "open3d>=0.18",
     "opencv-python-headless>=4.5,<5",
