@@ -15,6 +15,7 @@ from v3reg_ros.config import SurfaceConfig
 from v3reg_ros.frame import Frame
 from v3reg_ros.geometry.camera import project
 from v3reg_ros.geometry.ground import principal_axes
+from v3reg_ros.geometry.neighbours import nearest
 from v3reg_ros.geometry.projection import Projector
 from v3reg_ros.geometry.range_map import RangeMap
 from v3reg_ros.geometry.se3 import apply
@@ -41,6 +42,7 @@ class Geometry:
     surface: Surface
     ranges: RangeMap | None
     projectors: tuple[Projector, ...]
+    semantics: Tensor | None
 
     @classmethod
     def build(cls, frame: Frame, config: SurfaceConfig, device: torch.device) -> Geometry | None:
@@ -73,8 +75,14 @@ class Geometry:
             T_camera = cloud.new_tensor(view.T_camera_sensor @ invert(T))
             at_sensor = ranges is not None and torch.allclose(T_camera, torch.eye(4, device=device), atol=voxel / 10)
             seen = ranges if ranges is not None and at_sensor else RangeMap.build(apply(T_camera, cloud).T)
-            projectors.append(Projector.build(cloud.new_tensor(view.intrinsics), view.image.shape, T_camera, seen, voxel))
-        return cls(T, surface, ranges, tuple(projectors))
+            projectors.append(
+                Projector.build(cloud.new_tensor(view.intrinsics), view.image.shape, T_camera, seen, voxel)
+            )
+        semantics = None
+        if frame.semantics is not None:
+            given = cloud.new_tensor(transform_points(T, frame.points))
+            semantics = cloud.new_tensor(frame.semantics[nearest(surface.points, given, 1)[1][:, 0].cpu().numpy()])
+        return cls(T, surface, ranges, tuple(projectors), semantics)
 
 
 def _centre(frame: Frame, points: np.ndarray) -> np.ndarray:

@@ -55,11 +55,13 @@ class Frame:
 
     points: (N, 3) metres; further columns and rows that are not finite are dropped.
     origin: (3,) the sensor's position among the points. Without it there is no free-space check.
+    semantics: (N, C) frozen features of the points, for a network that was trained on them.
     """
 
     points: np.ndarray
     views: tuple[View, ...] = ()
     origin: np.ndarray | None = None
+    semantics: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         points = np.asarray(self.points)
@@ -71,8 +73,12 @@ class Frame:
         _refuse_above(MAX_VIEWS, len(self.views), "views")
         # float64 stays, because georeferenced coordinates need it.
         points = np.ascontiguousarray(points[:, :3], dtype=np.promote_types(points.dtype, np.float32))
+        semantics = None if self.semantics is None else np.asarray(self.semantics, dtype=np.float32)
+        if semantics is not None and (semantics.shape[:-1] != (len(points),) or not np.isfinite(semantics).all()):
+            raise ValueError(f"the semantics have shape {semantics.shape}: give one finite row for each point")
         if not np.isfinite(points).all():
-            points = points[np.isfinite(points).all(axis=1)]
+            finite = np.isfinite(points).all(axis=1)
+            points, semantics = points[finite], None if semantics is None else semantics[finite]
         origin = None if self.origin is None else np.asarray(self.origin, dtype=np.float64)
         if origin is not None and (origin.shape != (3,) or not np.isfinite(origin).all()):
             raise ValueError(f"the origin is {self.origin}: give the sensor's x, y and z")
@@ -80,6 +86,7 @@ class Frame:
         object.__setattr__(self, "points", points)
         object.__setattr__(self, "views", tuple(self.views))
         object.__setattr__(self, "origin", origin)
+        object.__setattr__(self, "semantics", semantics)
 
     @classmethod
     def from_rgbd(
@@ -129,9 +136,11 @@ class Frame:
         return cls(points, (View(color, np.asarray(intrinsics), np.asarray(T_camera_lidar)),), np.zeros(3))
 
     @classmethod
-    def from_points(cls, points: np.ndarray, origin: ArrayLike | None = None) -> Frame:
+    def from_points(
+        cls, points: np.ndarray, origin: ArrayLike | None = None, semantics: np.ndarray | None = None
+    ) -> Frame:
         """A cloud (N, 3) with no camera."""
-        return cls(points, (), None if origin is None else np.asarray(origin))
+        return cls(points, (), None if origin is None else np.asarray(origin), semantics)
 
 
 def _sample(points: np.ndarray) -> np.ndarray:

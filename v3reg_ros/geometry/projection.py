@@ -26,7 +26,9 @@ class Projector:
     margin: float
 
     @classmethod
-    def build(cls, K: Tensor, shape: tuple[int, ...], T_camera_points: Tensor, surface: RangeMap, margin: float) -> Projector:
+    def build(
+        cls, K: Tensor, shape: tuple[int, ...], T_camera_points: Tensor, surface: RangeMap, margin: float
+    ) -> Projector:
         height, width = shape[:2]
         to_unit = K.new_tensor([[2 / width, 0, 1 / width - 1], [0, 2 / height, 1 / height - 1], [0, 0, 1]])
         return cls(to_unit @ K @ T_camera_points[:3], T_camera_points, surface, margin)

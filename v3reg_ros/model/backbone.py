@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from v3reg_ros.config import VisionConfig
+from v3reg_ros.model.config import VisionConfig
 
 _BIAS_IMAGES = 16
 # The share of an image's mean token that is taken out. The rest tells one place from another.

@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from v3reg_ros.config import KPConvConfig
+from v3reg_ros.model.config import KPConvConfig
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.model import descriptor
 from v3reg_ros.model.layers import linear_from, zero_linear
@@ -23,7 +23,9 @@ def influence(queries: Tensor, points: Tensor, neighbours: Tensor, radius: float
     kernel, squares = KERNEL.to(offsets), offsets.square().sum(-1)
     gaps = (offsets @ (-2 * kernel.T)).add_(squares[..., None]).add_(kernel.square().sum(1)).clamp_min_(0).sqrt_()
     inside = (squares <= 1).to(offsets)
-    return gaps.div_(-KERNEL_REACH).add_(1).relu_().mul_((inside / inside.sum(1, keepdim=True).clamp_min(1))[..., None]).mT
+    return (
+        gaps.div_(-KERNEL_REACH).add_(1).relu_().mul_((inside / inside.sum(1, keepdim=True).clamp_min(1))[..., None]).mT
+    )
 
 
 class KPConv(nn.Module):

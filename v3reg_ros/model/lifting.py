@@ -47,4 +47,6 @@ def bilinear(grid: Tensor, patches: Tensor, scale: Tensor) -> Tensor:
     weights = share[:, 1, :, None] * share[:, 0, None, :] * scale[:, None, None]
     # With hundreds of channels, a weighted bag of rows is several times faster than grid_sample.
     table = grid.flatten(0, 1).contiguous()
-    return torch.nn.functional.embedding_bag(indices.flatten(1), table, per_sample_weights=weights.flatten(1), mode="sum")
+    return torch.nn.functional.embedding_bag(
+        indices.flatten(1), table, per_sample_weights=weights.flatten(1), mode="sum"
+    )

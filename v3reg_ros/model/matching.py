@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from v3reg_ros.config import MatchingConfig
+from v3reg_ros.model.config import MatchingConfig
 from v3reg_ros.geometry.neighbours import gather
 
 
@@ -77,7 +77,9 @@ class Matcher(nn.Module):
         scores, pairs = assignment.flatten().topk(min(count, assignment.numel()))
         return pairs // len(target), pairs % len(target), scores
 
-    def forward(self, coarse: tuple[Tensor, Tensor], fine: tuple[Tensor, Tensor], patches: tuple[Tensor, Tensor]) -> Matches:
+    def forward(
+        self, coarse: tuple[Tensor, Tensor], fine: tuple[Tensor, Tensor], patches: tuple[Tensor, Tensor]
+    ) -> Matches:
         """Match the source's and target's superpoint features (S, C), then their patches' (S, P) points (N, C)."""
         first, second, coarse_scores = self.pair_patches(*coarse, self.config.patch_pairs)
         source, target = gather(patches[0], first), gather(patches[1], second)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from v3reg_ros.config import ModelConfig
+from v3reg_ros.model.config import ModelConfig
 from v3reg_ros.geometry.consensus import consistent_poses, squared_errors
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.projection import Projector
@@ -62,7 +62,13 @@ class V3Reg(nn.Module):
             self.transformer = Transformer(config.transformer, config.width)
             self.matcher = Matcher(config.matching)
 
-    def encode(self, surface: Surface, tokens: Sequence[Tensor], projectors: Sequence[Projector]) -> tuple[Features, Tensor]:
+    def encode(
+        self,
+        surface: Surface,
+        tokens: Sequence[Tensor],
+        projectors: Sequence[Projector],
+        semantics: Tensor | None = None,
+    ) -> tuple[Features, Tensor]:
         """tokens: (rows, columns, C) for each view."""
         kpconv = self.config.kpconv
         pyramid = Pyramid.build(surface, len(kpconv.widths), kpconv.neighbours, self.config.matching.patch_size)
@@ -79,7 +85,9 @@ class V3Reg(nn.Module):
             superpoints=torch.cat([pyramid.superpoints, pyramid.super_normals], dim=1),
             spacing=spacing,
             shape=coarse_shape,
-            layout=Layout(pyramid.superpoints / spacing, pyramid.super_normals, lifted.view[centre], lifted.position[centre]),
+            layout=Layout(
+                pyramid.superpoints / spacing, pyramid.super_normals, lifted.view[centre], lifted.position[centre]
+            ),
             fine=self.fine_fusion.prepare(fine_shape, visual, seen),
             coarse=self.coarse_fusion.prepare(coarse_shape, pyramid.pool(visual), seen[pyramid.patches].any(1)),
         ), visual

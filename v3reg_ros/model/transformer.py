@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from v3reg_ros.config import TransformerConfig
+from v3reg_ros.model.config import TransformerConfig
 from v3reg_ros.model.layers import feed_forward, zero_linear
 
 ROPE_BASE = 100.0

@@ -6,6 +6,8 @@ surface:
   max_range: 80.0
   match_ground: false
 model:
+  vision:
+    tokens: 432
   fusion:
     residual_clip: 1.0
   matching:
