@@ -1,0 +1,78 @@
+"""Trained weights as a safetensors file that says which network it fits."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from v3reg_ros.model.network import V3Reg
+
+FORMAT = "v3reg-weights 1"
+# These change how the weights are used, and not what they mean.
+_RUN_TIME = ("matching.", "vision.tokens", "fusion.residual_clip", "kpconv.neighbours")
+_BACKBONE = "backbone."
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], kind: str, facts: Mapping[str, Any]) -> None:
+    """Write a safetensors file whole or not at all. `kind` names the format and its version."""
+    partial = path.with_name(f"{path.name}.partial")
+    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    partial.write_bytes(save(stored, {"format": kind, "facts": json.dumps(facts)}))
+    partial.replace(path)
+
+
+def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and facts of a file that `write_tensors` wrote as this kind."""
+    if not path.is_file():
+        raise ValueError(f"there is no file {path}: give one that `v3reg train` wrote")
+    try:
+        with safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            if header.get("format") != kind:
+                found = header.get("format", "an unknown format")
+                raise ValueError(f"{path} holds {found}, not {kind}: give a file that this version of v3reg wrote")
+            return {name: file.get_tensor(name) for name in file.keys()}, json.loads(header["facts"])  # noqa: SIM118
+    except (SafetensorError, KeyError, json.JSONDecodeError) as error:
+        raise ValueError(f"{path} is damaged, or is not a safetensors file: copy or make it again") from error
+
+
+def save_weights(network: V3Reg, path: Path, backbone: nn.Module | None = None) -> None:
+    """Give the backbone only if it was fine-tuned."""
+    tensors = {**network.state_dict(), **(backbone.state_dict(prefix=_BACKBONE) if backbone else {})}
+    write_tensors(path, tensors, FORMAT, {"model": network.config.model_dump(mode="json")})
+
+
+def load_weights(network: V3Reg, path: Path, backbone: nn.Module | None = None) -> None:
+    """Fill the network, and the backbone if the file holds a fine-tuned one. On an error neither changes."""
+    tensors, facts = read_tensors(path, FORMAT)
+    stored = dict(_flatten(facts.get("model", {})))
+    for name, value in _flatten(network.config.model_dump(mode="json")):
+        if stored.get(name) != value and not name.startswith(_RUN_TIME):
+            raise ValueError(
+                f"{path} was trained with model.{name} = {stored.get(name)}, but it is set to {value}: "
+                "change the setting, train new weights, or choose the weights 'untrained'"
+            )
+    targets = network.state_dict()
+    if any(name.startswith(_BACKBONE) for name in tensors):
+        if backbone is None:
+            raise ValueError(f"{path} holds a fine-tuned backbone too: give the backbone that it should fill")
+        targets.update(backbone.state_dict(prefix=_BACKBONE))
+    fits = {name: tensor.shape for name, tensor in tensors.items()} == {n: t.shape for n, t in targets.items()}
+    if not fits or not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise ValueError(f"{path} is damaged: its tensors are not finite or do not fit its settings; train it again")
+    for name, tensor in tensors.items():
+        targets[name].copy_(tensor)
+
+
+def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
