@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from pydantic import Field, PositiveInt, model_validator
 
 from v3reg_ros.settings import Settings
@@ -17,20 +19,32 @@ class KPConvConfig(Settings):
     widths: tuple[PositiveInt, ...] = Field(
         (32, 64, 128), min_length=3, max_length=4, description="Channels of each stage. A fourth runs at half a voxel."
     )
+    output: int = Field(64, ge=48, description="Channels of the geometric features.")
     blocks: int = Field(1, ge=1, description="Residual blocks in each stage, after the strided one.")
     neighbours: int = Field(16, ge=4, le=64, description="Points under each convolution.")
     radius: float = Field(2.5, gt=0, description="Convolution radius, in the stage's voxels.")
+    spacing: float = Field(4.0, ge=3, le=16, description="Spacing of the superpoints, in voxels.")
+    axes: Literal["normal", "upright", "sensor"] = Field(
+        "normal",
+        description="What the kernel is fixed to: the surface normals (any rotation gives the same features), "
+        "the ground (any heading does), or the sensor, as in the papers.",
+    )
 
 
 class FusionConfig(Settings):
     hidden: int = Field(32, ge=1, description="Hidden width of TACGAF's gate and projection.")
     residual_clip: float = Field(0.1, gt=0, description="The first pose's residual is clipped here, in metres.")
+    gate: bool = Field(True, description="Fuse by TACGAF's gate. Without it, an MLP takes the concatenation.")
+    residual_conditioning: bool = Field(True, description="The gate sees the first pose's residual.")
+    residual_branch: bool = Field(True, description="The gate chooses against a geometry-only branch.")
 
 
 class TransformerConfig(Settings):
     width: int = Field(64, ge=4, description="Channels inside the transformer; a multiple of four times the heads.")
-    heads: int = Field(4, ge=1, description="Attention heads.")
+    heads: int = Field(2, ge=1, description="Attention heads.")
     blocks: int = Field(2, ge=1, description="Pairs of self- and cross-attention.")
+    rope: bool = Field(True, description="Self-attention knows offsets in the image, by 2D RoPE.")
+    geometric: bool = Field(True, description="Self-attention has the 3D term.")
 
     @model_validator(mode="after")
     def _divisible(self) -> TransformerConfig:
@@ -39,18 +53,28 @@ class TransformerConfig(Settings):
         return self
 
 
+class SageConfig(Settings):
+    kpconv: bool = Field(False, description="The semantics enter KPConv's first layer.")
+    experts: int = Field(1, ge=1, le=16, description="Feed-forward experts after cross-attention; 1 needs no router.")
+    given_width: PositiveInt | None = Field(
+        None, description="Channels of the semantics that come with each frame. Unset, they are the lifted tokens."
+    )
+    gaussian_matching: bool = Field(False, description="Match superpoints by dual-normalised Gaussian correlation.")
+
+
 class MatchingConfig(Settings):
     patch_pairs: int = Field(256, ge=1, le=8192, description="Superpoint matches that go on to fine matching.")
     patch_size: int = Field(24, ge=4, le=128, description="Points in a superpoint's patch.")
     top_k: int = Field(3, ge=1, le=4, description="A fine match is among the best k of both its points.")
-    sinkhorn_rounds: int = Field(5, ge=1, description="Rounds of optimal transport.")
+    sinkhorn_rounds: int = Field(3, ge=1, description="Rounds of optimal transport.")
     max_matches: int = Field(2000, ge=3, description="Matches that the network returns.")
 
 
 class ModelConfig(Settings):
-    width: int = Field(256, ge=64, description="Channels of the fused features.")
+    width: int = Field(128, ge=64, description="Channels of the fused features.")
     vision: VisionConfig = VisionConfig()
     kpconv: KPConvConfig = KPConvConfig()
     fusion: FusionConfig = FusionConfig()
     transformer: TransformerConfig = TransformerConfig()
+    sage: SageConfig = SageConfig()
     matching: MatchingConfig = MatchingConfig()

@@ -5,27 +5,26 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from v3reg_ros.model.config import KPConvConfig
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.model import descriptor
-from v3reg_ros.model.layers import linear_from, zero_linear
+from v3reg_ros.model.config import KPConvConfig
+from v3reg_ros.model.layers import GAIN, linear_from, zero_linear
+from v3reg_ros.model.neighbourhood import Neighbourhood, dot
 from v3reg_ros.model.pyramid import Pyramid
 
 # The centre, and the directions of a cube's six faces and eight corners.
 _DIRECTIONS = [step for step in itertools.product((0.0, -1.0, 1.0), repeat=3) if step.count(0) != 1]
 KERNEL = 0.66 * nn.functional.normalize(torch.tensor(_DIRECTIONS), dim=1)
-KERNEL_REACH = 0.6  # of the radius
+KERNEL_REACH = 0.7
 
 
-def influence(queries: Tensor, points: Tensor, neighbours: Tensor, radius: float) -> Tensor:
-    """(Q, 15, k) each neighbour's linear correlation with each kernel point, over the number in the radius."""
-    offsets = (gather(points, neighbours) - queries[:, None]) / radius
-    kernel, squares = KERNEL.to(offsets), offsets.square().sum(-1)
-    gaps = (offsets @ (-2 * kernel.T)).add_(squares[..., None]).add_(kernel.square().sum(1)).clamp_min_(0).sqrt_()
-    inside = (squares <= 1).to(offsets)
-    return (
-        gaps.div_(-KERNEL_REACH).add_(1).relu_().mul_((inside / inside.sum(1, keepdim=True).clamp_min(1))[..., None]).mT
-    )
+def influence(near: Neighbourhood, kernel: Tensor) -> Tensor:
+    """(Q, K, k) each neighbour's weight times its linear correlation with each of the kernel points (K, 3)."""
+    x = near.coordinates
+    terms = torch.cat([x, dot(x, x)[None], torch.ones_like(x[:1])]).flatten(1)
+    factors = torch.cat([-2 * kernel, torch.ones_like(kernel[:, :1]), kernel.square().sum(1, keepdim=True)], dim=1)
+    gaps = (factors @ terms).view(len(kernel), *near.weights.shape).clamp_(0, KERNEL_REACH**2).sqrt_()
+    return gaps.sub_(KERNEL_REACH).mul_(near.weights / -KERNEL_REACH).transpose(0, 1)
 
 
 class KPConv(nn.Module):
@@ -43,7 +42,7 @@ class Bottleneck(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        inner = max(16, outputs // 4)
+        inner = max(min(outputs // 2, 48), outputs // 4, 1)
         self.reduce = nn.Sequential(nn.LayerNorm(inputs), nn.Linear(inputs, inner), nn.ReLU())
         self.convolve = KPConv(inner, inner)
         self.expand = nn.Sequential(nn.LayerNorm(inner), nn.ReLU(), zero_linear(inner, outputs))
@@ -55,41 +54,51 @@ class Bottleneck(nn.Module):
 class KPConvFPN(nn.Module):
     """Point and superpoint features: the shape descriptor in the first channels, plus what the pyramid learns."""
 
-    def __init__(self, config: KPConvConfig, width: int) -> None:
+    kernel: Tensor
+    typical: Tensor
+
+    def __init__(self, config: KPConvConfig, semantic_width: int | None) -> None:
         super().__init__()
-        self.radius = config.radius
-        widths = config.widths
+        widths, output, inputs = config.widths, config.output, descriptor.width(config.axes)
         steps = list(itertools.pairwise(widths))
-        self.stem = nn.Linear(descriptor.WIDTH, widths[0])
+        self.register_buffer("kernel", KERNEL.clone(), persistent=False)
+        self.register_buffer("typical", descriptor.typical(config.axes), persistent=False)
+        self.stem = nn.Linear(inputs, widths[0])
+        self.semantic_stem = nn.Linear(semantic_width, widths[0], bias=False) if semantic_width else None
         self.shortcuts = nn.ModuleList(nn.Linear(*step) for step in steps)
         self.strided = nn.ModuleList(Bottleneck(*step) for step in steps)
         self.stages = nn.ModuleList(nn.ModuleList(Bottleneck(w, w) for _ in range(config.blocks)) for w in widths)
-        self.decoder = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(fine + coarse), nn.Linear(fine + coarse, fine), nn.ReLU())
-            for fine, coarse in steps[-2:]
+        self.lateral = nn.ModuleList(nn.Sequential(nn.LayerNorm(w), nn.Linear(w, output)) for w in widths[-3:-1])
+        self.downward = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(w), nn.Linear(w, output, bias=False)) for w in (output, widths[-1])
         )
-        self.skip = linear_from(torch.eye(width, descriptor.WIDTH))
-        self.fine_head = zero_linear(widths[-3], width)
-        self.coarse_head = nn.Sequential(nn.LayerNorm(widths[-1]), zero_linear(widths[-1], width))
+        self.skip = linear_from(torch.eye(output, inputs))
+        self.fine_head = zero_linear(output, output)
+        self.coarse_head = nn.Sequential(nn.LayerNorm(widths[-1] + output), zero_linear(widths[-1] + output, output))
 
-    def forward(self, pyramid: Pyramid) -> tuple[Tensor, Tensor]:
-        """Features of the points (N, width) and the superpoints (S, width)."""
+    def forward(self, pyramid: Pyramid, semantics: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Features of the points (N, output) and the superpoints (S, output). semantics: (N, C) unit vectors."""
         stages = pyramid.stages
-        features = self.stem(pyramid.shape)
+        shape = GAIN * (pyramid.shape - self.typical)
+        features = self.stem(shape)
+        if self.semantic_stem is not None and semantics is not None:
+            features = features + GAIN * self.semantic_stem(semantics)
         if len(stages) == 4:
             features = features[stages[0].parent]
         encoded = []
         for index, (stage, blocks) in enumerate(zip(stages, self.stages, strict=True)):
             if stage.below is not None:
-                finer = stages[index - 1]
-                influences = influence(stage.points, finer.points, stage.below, self.radius * finer.voxel)
-                pooled = self.shortcuts[index - 1](nn.functional.embedding_bag(stage.below, features, mode="mean"))
-                features = pooled + self.strided[index - 1](features, stage.below, influences)
-            influences = influence(stage.points, stage.points, stage.neighbours, self.radius * stage.voxel)
+                pooled = nn.functional.embedding_bag(stage.below.indices, features, mode="mean")
+                strided = self.strided[index - 1](features, stage.below.indices, influence(stage.below, self.kernel))
+                features = self.shortcuts[index - 1](pooled) + strided
+            influences = influence(stage.around, self.kernel)
             for block in blocks.children():
-                features = features + block(features, stage.neighbours, influences)
+                features = features + block(features, stage.around.indices, influences)
             encoded.append(features)
-        for level in (-2, -3):
-            features = self.decoder[level + 1](torch.cat([encoded[level], features[stages[level].parent]], dim=1))
-        skip = self.skip(pyramid.shape)
-        return skip + self.fine_head(features), pyramid.pool(skip) + self.coarse_head(encoded[-1])
+        for level in (-1, -2):
+            parent = stages[level - 1].parent
+            assert parent is not None
+            features = (self.lateral[level](encoded[level - 1]) + gather(self.downward[level](features), parent)).relu()
+        skip = self.skip(shape)
+        coarse = self.coarse_head(torch.cat([encoded[-1], pyramid.pool(features)], dim=1))
+        return skip + self.fine_head(features), pyramid.pool(skip) + coarse

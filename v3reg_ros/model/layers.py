@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+# Unit vectors enter at this length, which gives their channels about the variance that a learned branch has.
+GAIN = 16.0
+
 
 def linear_from(weight: Tensor) -> nn.Linear:
     """A trainable layer that starts as the matrix (outputs, inputs)."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from v3reg_ros.model.config import MatchingConfig
 from v3reg_ros.geometry.neighbours import gather
+from v3reg_ros.model.config import MatchingConfig
 
 
 @dataclass(frozen=True)
@@ -20,79 +20,116 @@ class Matches:
     patches: Tensor
 
 
-def optimal_transport(scores: Tensor, dustbin: Tensor, rounds: int) -> Tensor:
-    """Sinkhorn's assignment (..., M + 1, N + 1) for scores (..., M, N), with a dustbin row and column.
+@dataclass(frozen=True)
+class Keys:
+    """What points are matched by. directions: (..., C) unit vectors. odds: (...) the log odds of having a match."""
+
+    directions: Tensor
+    odds: Tensor
+
+    def take(self, indices: Tensor) -> "Keys":
+        return Keys(gather(self.directions, indices), gather(self.odds, indices))
+
+
+def optimal_transport(scores: Tensor, rounds: int) -> Tensor:
+    """Sinkhorn's assignment (..., M + 1, N + 1) for scores (..., M, N), with a dustbin row and column that score 0.
 
     Each point has mass 1, and each dustbin enough for all points of the other side.
     """
     rows, columns = scores.shape[-2:]
     # Scaling a kernel needs one exponential in all, where the log domain needs two a round.
-    kernel = nn.functional.pad((scores - dustbin).clamp(-60, 30).exp(), (0, 1, 0, 1), value=1.0)
+    kernel = nn.functional.pad(scores.clamp(-40, 30).exp_(), (0, 1, 0, 1), value=1.0)
     row_mass = nn.functional.pad(scores.new_ones(rows), (0, 1), value=columns)[:, None]
     column_mass = nn.functional.pad(scores.new_ones(columns), (0, 1), value=rows)[None]
-    v = torch.ones_like(kernel[..., :1, :])
+    scaled = kernel
     for _ in range(rounds):
-        u = row_mass / (kernel * v).sum(-1, keepdim=True)
-        v = column_mass / (kernel * u).sum(-2, keepdim=True)
-    return kernel * u * v
+        scaled = scaled * (row_mass / scaled.sum(-1, keepdim=True))
+        scaled = scaled * (column_mass / scaled.sum(-2, keepdim=True))
+    return scaled
+
+
+def gaussian_correlation(source: Tensor, target: Tensor) -> Tensor:
+    """SAGE's coarse scores (M, N) between unit features (M, C) and (N, C), normalised along both axes."""
+    correlation = (2 * source @ target.T - 2).exp()
+    return correlation.square() / (correlation.sum(0) * correlation.sum(1, keepdim=True))
 
 
 def mutual_top_k(assignment: Tensor, k: int) -> Tensor:
-    """Which entries (..., M, N) are among the k largest of both their row and their column."""
+    """Which positive entries (..., M, N) are among the k largest of both their row and their column."""
 
     def kth_largest(dim: int) -> Tensor:
         level = assignment.amax(dim, keepdim=True)
         for _ in range(k - 1):
-            level = (assignment * (assignment < level)).amax(dim, keepdim=True)
+            level = assignment.clone().lt_(level).mul_(assignment).amax(dim, keepdim=True)
         return level
 
     return assignment >= torch.maximum(kth_largest(-1), kth_largest(-2))
 
 
 class Transport(nn.Module):
-    """Optimal transport on cosine similarity, with a learned temperature and dustbin."""
+    """Optimal transport on cosine similarity, with a learned temperature and a dustbin for each point.
 
-    def __init__(self, temperature: float, dustbin: float, rounds: int) -> None:
+    It runs in float32 under mixed precision too: at these temperatures, 8 bits of a cosine are too few.
+    """
+
+    def __init__(self, centre: Tensor, temperature: float, dustbin: float, rounds: int) -> None:
+        """centre: (C,) the mean that was taken out of the features, which the cosine needs back."""
         super().__init__()
+        self.centre = nn.Parameter(centre.clone())
         self.log_sharpness = nn.Parameter(torch.tensor(-math.log(temperature)))
         self.dustbin = nn.Parameter(torch.tensor(dustbin))
+        self.matchability = nn.Parameter(torch.zeros(len(centre)))
         self.rounds = rounds
 
-    def forward(self, source: Tensor, target: Tensor) -> Tensor:
-        """The assignment between unit features (..., M, C) and (..., N, C)."""
-        sharpness = self.log_sharpness.exp()
-        return optimal_transport(source @ target.mT * sharpness, self.dustbin * sharpness, self.rounds)
+    def keys(self, features: Tensor) -> Keys:
+        """From features (N, C)."""
+        features = features.float()
+        with torch.autocast(features.device.type, enabled=False):
+            shifted = features + self.centre
+            directions = shifted * shifted.norm(dim=1, keepdim=True).clamp_min(1e-6).reciprocal()
+            return Keys(directions, features @ self.matchability - self.log_sharpness.exp() * self.dustbin / 2)
+
+    def scores(self, source: Keys, target: Keys) -> Tensor:
+        """(..., M, N) the log odds of each match against the dustbin."""
+        with torch.autocast(source.odds.device.type, enabled=False):
+            odds = source.odds[..., :, None] + target.odds[..., None, :]
+            return torch.addcmul(odds, source.directions @ target.directions.mT, self.log_sharpness.exp())
+
+    def forward(self, source: Keys, target: Keys) -> Tensor:
+        """The assignment (..., M + 1, N + 1)."""
+        return optimal_transport(self.scores(source, target), self.rounds)
+
+
+def best_pairs(scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows, columns and values of the `count` largest scores (M, N)."""
+    values, pairs = scores.flatten().topk(min(count, scores.numel()))
+    return pairs // scores.shape[1], pairs % scores.shape[1], values
 
 
 class Matcher(nn.Module):
-    def __init__(self, config: MatchingConfig) -> None:
+    def __init__(self, config: MatchingConfig, centre: Tensor, gaussian: bool) -> None:
         super().__init__()
-        self.config = config
-        self.coarse = Transport(0.02, 0.8, config.sinkhorn_rounds)
-        self.fine = Transport(0.0125, 0.87, config.sinkhorn_rounds)
+        self.config, self.gaussian = config, gaussian
+        self.coarse = Transport(centre, 0.02, 0.8, config.sinkhorn_rounds)
+        self.fine = Transport(centre, 0.0125, 0.87, config.sinkhorn_rounds)
 
-    def pair_patches(self, source: Tensor, target: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The best `count` pairs of superpoints, given their features (S, C): both indices and the score."""
-        assignment = self.coarse(_unit(source), _unit(target))[:-1, :-1]
-        scores, pairs = assignment.flatten().topk(min(count, assignment.numel()))
-        return pairs // len(target), pairs % len(target), scores
+    def pair_patches(self, source: Keys, target: Keys) -> tuple[Tensor, Tensor, Tensor]:
+        """The best pairs of superpoints: both indices and the score."""
+        if self.gaussian:
+            return best_pairs(gaussian_correlation(source.directions, target.directions), self.config.patch_pairs)
+        return best_pairs(self.coarse(source, target)[:-1, :-1], self.config.patch_pairs)
 
-    def forward(
-        self, coarse: tuple[Tensor, Tensor], fine: tuple[Tensor, Tensor], patches: tuple[Tensor, Tensor]
-    ) -> Matches:
-        """Match the source's and target's superpoint features (S, C), then their patches' (S, P) points (N, C)."""
-        first, second, coarse_scores = self.pair_patches(*coarse, self.config.patch_pairs)
+    def forward(self, coarse: tuple[Keys, Keys], fine: tuple[Keys, Keys], patches: tuple[Tensor, Tensor]) -> Matches:
+        """Match the source's and target's superpoints, then the points of their patches (S, P)."""
+        first, second, coarse_scores = self.pair_patches(*coarse)
         source, target = gather(patches[0], first), gather(patches[1], second)
-        assignment = self.fine(gather(_unit(fine[0]), source), gather(_unit(fine[1]), target))[:, :-1, :-1]
+        assignment = self.fine(fine[0].take(source), fine[1].take(target))[:, :-1, :-1].contiguous()
         pair, row, column = mutual_top_k(assignment, self.config.top_k).nonzero().unbind(1)
-        scores, order = (assignment[pair, row, column] * coarse_scores[pair].sqrt()).sort(descending=True, stable=True)
-        source, target, pair = source[pair, row][order], target[pair, column][order], pair[order]
+        scores = assignment[pair, row, column] * (coarse_scores / coarse_scores[0]).sqrt()[pair]
         # Patches overlap, so one match can come from several pairs of them.
-        keys, by_key = (source * len(fine[1]) + target).sort(stable=True)
-        best = by_key[nn.functional.pad(keys[1:] != keys[:-1], (1, 0), value=True)].sort().values
-        best = best[: self.config.max_matches]
-        return Matches(source[best], target[best], scores[best].clamp_max(1), pair[best])
-
-
-def _unit(features: Tensor) -> Tensor:
-    return nn.functional.normalize(features, dim=-1)
+        keys, match = (source[pair, row] * len(fine[1].odds) + target[pair, column]).unique(return_inverse=True)
+        best = scores.new_zeros(len(keys)).scatter_reduce_(0, match, scores, "amax")
+        origin = torch.full_like(keys, len(first)).scatter_reduce_(0, match, pair, "amin")
+        best, order = best.topk(min(self.config.max_matches, len(best)))
+        keys = keys[order]
+        return Matches(keys // len(fine[1].odds), keys % len(fine[1].odds), best.clamp_max(1), origin[order])

@@ -6,40 +6,40 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from v3reg_ros.model.config import ModelConfig
 from v3reg_ros.geometry.consensus import consistent_poses, squared_errors
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.projection import Projector
 from v3reg_ros.geometry.se3 import inverse
 from v3reg_ros.geometry.surface import Surface
+from v3reg_ros.model import descriptor
+from v3reg_ros.model.config import ModelConfig
+from v3reg_ros.model.experts import SEMANTIC_NEIGHBOURS, Router
 from v3reg_ros.model.kpconv import KPConvFPN
-from v3reg_ros.model.lifting import Lifted, lift
-from v3reg_ros.model.matching import Matcher, Matches
+from v3reg_ros.model.layers import GAIN
+from v3reg_ros.model.lifting import Lifting
+from v3reg_ros.model.matching import Keys, Matcher, Matches, Transport, best_pairs
 from v3reg_ros.model.pyramid import Pyramid
-from v3reg_ros.model.tacgaf import TACGAF, Streams, clipped_residual
+from v3reg_ros.model.tacgaf import SHAPE_SCALE, TACGAF, Streams, clipped_residual
 from v3reg_ros.model.transformer import Layout, Transformer
 
-_SHAPE_WIDTH = 48
-_SHAPE_WEIGHT = 3.0
 _FIRST_POSE_MATCHES = 128
-_FIRST_POSE_HYPOTHESES = 16
+_FIRST_POSE_HYPOTHESES = 12
 
 
 @dataclass(frozen=True)
 class Features:
     """All that the network knows of one frame alone.
 
-    points: (N, 3). kept: (N,) their indices in the surface. dense: (D, 3). patches: (S, P).
-    superpoints: (S, 6) with normals, `spacing` metres apart. shape: (S, C) their geometry-only features.
+    points: (N, 3). kept: (N,) their indices in the surface. patches: (S, P).
+    superpoints: (S, 6) with normals, `spacing` metres apart. shape: their geometry-only keys, for the first pose.
     """
 
     points: Tensor
     kept: Tensor
-    dense: Tensor
     patches: Tensor
     superpoints: Tensor
     spacing: float
-    shape: Tensor
+    shape: Keys | None
     layout: Layout
     fine: Streams
     coarse: Streams
@@ -52,15 +52,23 @@ class V3Reg(nn.Module):
         super().__init__()
         self.config = config
         self.visual_width = visual_width
+        sage, semantic_width = config.sage, config.sage.given_width or visual_width
+        typical = GAIN * descriptor.typical(config.kpconv.axes)
+
+        def centre(width: int) -> Tensor:
+            return nn.functional.pad(typical, (0, width - len(typical)))
+
         # The untrained network is a matcher in its own right, so it must be the same in every process.
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            self.kpconv = KPConvFPN(config.kpconv, _SHAPE_WIDTH)
-            self.fine_fusion, self.coarse_fusion = (
-                TACGAF(visual_width, _SHAPE_WIDTH, config.width, config.fusion.hidden, _SHAPE_WEIGHT) for _ in range(2)
-            )
-            self.transformer = Transformer(config.transformer, config.width)
-            self.matcher = Matcher(config.matching)
+            self.fine_fusion, self.coarse_fusion = TACGAF(config, visual_width), TACGAF(config, visual_width)
+            self.kpconv = KPConvFPN(config.kpconv, semantic_width if sage.kpconv else None)
+            self.transformer = Transformer(config.transformer, config.width, sage.experts)
+            self.router = Router(semantic_width, config.transformer.blocks, sage.experts) if sage.experts > 1 else None
+        self.matcher = Matcher(config.matching, 0.5 * SHAPE_SCALE * centre(config.width), sage.gaussian_matching)
+        self.shape_matcher = None
+        if config.fusion.gate and config.fusion.residual_conditioning:
+            self.shape_matcher = Transport(centre(config.kpconv.output), 0.02, 0.8, 1)
 
     def encode(
         self,
@@ -69,51 +77,89 @@ class V3Reg(nn.Module):
         projectors: Sequence[Projector],
         semantics: Tensor | None = None,
     ) -> tuple[Features, Tensor]:
-        """tokens: (rows, columns, C) for each view."""
-        kpconv = self.config.kpconv
-        pyramid = Pyramid.build(surface, len(kpconv.widths), kpconv.neighbours, self.config.matching.patch_size)
-        lifted = lift(pyramid.points, tokens, projectors, self.visual_width)
-        visual = nn.functional.normalize(lifted.features, dim=1)
-        seen = lifted.view >= 0
-        fine_shape, coarse_shape = self.kpconv(pyramid)
-        centre, spacing = pyramid.patches[:, 0], pyramid.stages[-1].voxel
+        """A frame's features, and the unit tokens (N, C) lifted onto its kept points: 0 where no view sees one.
+
+        tokens: (rows, columns, C) for each view. semantics: (M, C) a row for each of the surface's points.
+        """
+        with torch.autocast(surface.points.device.type, enabled=False):
+            pyramid = Pyramid.build(surface, self.config.kpconv, self.config.matching.patch_size)
+            lifting = Lifting.build(pyramid.points, [grid.shape[:2] for grid in tokens], projectors)
+        return self.embed(pyramid, lifting, tokens, None if semantics is None else gather(semantics, pyramid.kept))
+
+    def embed(
+        self, pyramid: Pyramid, lifting: Lifting, tokens: Sequence[Tensor], semantics: Tensor | None
+    ) -> tuple[Features, Tensor]:
+        """The learned half of `encode`. semantics: (N, C) a row for each of the pyramid's points."""
+        table = torch.cat([pyramid.points.new_zeros(0, self.visual_width), *(grid.flatten(0, 1) for grid in tokens)])
+        unit, visual = lifting.unit(table)
+        semantics = self._semantics(visual, semantics)
+        fine_shape, coarse_shape = self.kpconv(pyramid, semantics)
+        centre, spacing = pyramid.patches[:, 0], self.config.kpconv.spacing * pyramid.voxel
+        layout = Layout(
+            points=pyramid.superpoints[:, :3] / spacing,
+            normals=pyramid.superpoints[:, 3:],
+            view=lifting.view[centre],
+            position=lifting.position[centre] if tokens else None,
+            routing=self.router(pyramid.pool(semantics, SEMANTIC_NEIGHBOURS)) if self.router else None,
+        )
+        # Each superpoint's weights on the table's rows: its points' weights, averaged over its patch.
+        rows, weights = (gather(values, pyramid.patches).flatten(1) for values in (unit.rows, unit.weights))
+        pooling = weights.new_zeros(len(rows), 1 + len(table)).scatter_add_(1, rows, weights / pyramid.patches.shape[1])
         return Features(
             points=pyramid.points,
             kept=pyramid.kept,
-            dense=surface.dense,
             patches=pyramid.patches,
-            superpoints=torch.cat([pyramid.superpoints, pyramid.super_normals], dim=1),
+            superpoints=pyramid.superpoints,
             spacing=spacing,
-            shape=coarse_shape,
-            layout=Layout(
-                pyramid.superpoints / spacing, pyramid.super_normals, lifted.view[centre], lifted.position[centre]
-            ),
-            fine=self.fine_fusion.prepare(fine_shape, visual, seen),
-            coarse=self.coarse_fusion.prepare(coarse_shape, pyramid.pool(visual), seen[pyramid.patches].any(1)),
+            shape=self.shape_matcher.keys(coarse_shape) if self.shape_matcher else None,
+            layout=layout,
+            fine=self.fine_fusion.prepare(fine_shape, table, unit.sample),
+            coarse=self.coarse_fusion.prepare(coarse_shape, table, pooling.matmul),
         ), visual
 
     @torch.no_grad()
-    def first_pose(self, source: Features, target: Features) -> Tensor:
-        """T_init (4, 4), from the superpoints' geometry alone. It guides the gate, and is often wrong."""
-        first, second, _ = self.matcher.pair_patches(source.shape, target.shape, _FIRST_POSE_MATCHES)
+    def first_pose(self, source: Features, target: Features) -> Tensor | None:
+        """T_init (4, 4), from the superpoints' geometry alone, if the gate takes a residual. It is often wrong."""
+        if self.shape_matcher is None or source.shape is None or target.shape is None:
+            return None
+        first, second, _ = best_pairs(self.shape_matcher(source.shape, target.shape)[:-1, :-1], _FIRST_POSE_MATCHES)
         a, b = gather(source.superpoints, first), gather(target.superpoints, second)
         spacing = max(source.spacing, target.spacing)
         poses = consistent_poses(a, b, _FIRST_POSE_HYPOTHESES, spacing / 2)
         return poses[(squared_errors(poses, a[:, :3], b[:, :3]) < spacing**2).sum(1).argmax()]
 
-    def describe(self, source: Features, target: Features) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
-        """Both frames' final superpoint features (S, C), then both frames' point features (N, C)."""
-        T = self.first_pose(source, target)
-        source_coarse, source_fine = self._fuse(source, target, T)
-        target_coarse, target_fine = self._fuse(target, source, inverse(T))
-        coarse = self.transformer(source_coarse, target_coarse, (source.layout, target.layout))
-        return coarse, (source_fine, target_fine)
+    def describe(self, source: Features, target: Features) -> tuple[tuple[Keys, Keys], tuple[Keys, Keys]]:
+        """The keys of both frames' superpoints, then of both frames' points."""
+        residuals: tuple[Tensor | None, Tensor | None] = (None, None)
+        with torch.autocast(source.points.device.type, enabled=False):
+            if (T := self.first_pose(source, target)) is not None:
+                clip = self.config.fusion.residual_clip
+                residuals = (
+                    clipped_residual(T, source.points, target.points, clip),
+                    clipped_residual(inverse(T), target.points, source.points, clip),
+                )
+        source_coarse, source_fine = self._fuse(source, residuals[0])
+        target_coarse, target_fine = self._fuse(target, residuals[1])
+        a, b = self.transformer(source_coarse, target_coarse, (source.layout, target.layout))
+        coarse, fine = self.matcher.coarse.keys, self.matcher.fine.keys
+        return (coarse(a), coarse(b)), (fine(source_fine), fine(target_fine))
 
     def match(self, source: Features, target: Features) -> Matches:
         """Matches between the two surfaces' points."""
         found = self.matcher(*self.describe(source, target), (source.patches, target.patches))
         return Matches(source.kept[found.source], target.kept[found.target], found.scores, found.patches)
 
-    def _fuse(self, own: Features, other: Features, T_other_own: Tensor) -> tuple[Tensor, Tensor]:
-        residual = clipped_residual(T_other_own, own.points, other.dense, self.config.fusion.residual_clip)
-        return self.coarse_fusion(own.coarse, residual[own.patches].mean(1)), self.fine_fusion(own.fine, residual)
+    def _fuse(self, frame: Features, residual: Tensor | None) -> tuple[Tensor, Tensor]:
+        pooled = None if residual is None else gather(residual, frame.patches).mean(1)
+        return self.coarse_fusion(frame.coarse, pooled), self.fine_fusion(frame.fine, residual)
+
+    def _semantics(self, visual: Tensor, given: Tensor | None) -> Tensor:
+        wanted = self.config.sage.given_width
+        if wanted is None and given is None:
+            return visual
+        if wanted is None:
+            raise ValueError("the frame has semantics, but the network takes none: set model.sage.given_width")
+        if given is None or given.shape[1] != wanted:
+            found = "none" if given is None else given.shape[1]
+            raise ValueError(f"the network takes {wanted} channels of semantics, but the frame has {found}: give them")
+        return nn.functional.normalize(given, dim=1)

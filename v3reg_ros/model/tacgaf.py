@@ -1,5 +1,6 @@
 """Task-aware channel-wise gated adaptive fusion (eq. 6 to 11)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -7,11 +8,16 @@ from torch import Tensor, nn
 
 from v3reg_ros.geometry.neighbours import nearest
 from v3reg_ros.geometry.se3 import apply
-from v3reg_ros.model.layers import linear_from, zero_linear
+from v3reg_ros.model import descriptor
+from v3reg_ros.model.config import ModelConfig
+from v3reg_ros.model.layers import GAIN, linear_from, zero_linear
+
+# Untrained, shape counts three times as much as appearance in the cosine between two fused features.
+SHAPE_SCALE = 3.0**0.5
 
 
 def clipped_residual(T: Tensor, points: Tensor, other: Tensor, clip: float) -> Tensor:
-    """Eq. 6 and 7: (N,) from 0 to 1, how far the first pose leaves points (N, 3) from the other cloud (D, 3)."""
+    """Eq. 6 and 7: (N,) from 0 to 1, how far the first pose leaves points (N, 3) from the other cloud (M, 3)."""
     return nearest(apply(T, points), other, 1)[0][:, 0].clamp_max(clip) / clip
 
 
@@ -22,36 +28,58 @@ class Streams:
     gate_input: (N, hidden) the gate's first layer without the residual. projected, geometric: (N, width), eq. 10.
     """
 
-    gate_input: Tensor
+    gate_input: Tensor | None
     projected: Tensor
-    geometric: Tensor
+    geometric: Tensor | None
 
 
 class TACGAF(nn.Module):
-    """Untrained, it puts shape and appearance side by side: shape in the first `shape_width` channels."""
+    """Untrained, it puts shape and appearance side by side, with the shape descriptor first."""
 
-    def __init__(self, visual_width: int, shape_width: int, width: int, hidden: int, shape_weight: float) -> None:
+    def __init__(self, config: ModelConfig, visual_width: int) -> None:
         super().__init__()
-        visual_channels = width - shape_width
-        rotation = nn.init.orthogonal_(torch.empty(visual_channels, visual_width))
-        rotation *= max(1, visual_width / visual_channels) ** 0.5
-        self.invalid_token = nn.Parameter(torch.zeros(visual_width))
-        self.W_v = linear_from(nn.functional.pad(rotation, (0, 0, shape_width, 0)))
-        self.W_g = linear_from(shape_weight**0.5 * torch.eye(width, shape_width))
-        self.gate_features = nn.Linear(2 * width, hidden)
-        self.gate_residual = nn.Parameter(torch.randn(hidden) / hidden**0.5)
-        self.gate_output = zero_linear(hidden, width)
-        self.MLP_proj = nn.Sequential(nn.Linear(2 * width, hidden), nn.ReLU(), zero_linear(hidden, width))
-        self.W_r = linear_from(torch.eye(width))
+        width, fusion, self.shape_channels = config.width, config.fusion, descriptor.width(config.kpconv.axes)
+        rotation = nn.init.orthogonal_(torch.empty(width - self.shape_channels, visual_width))
+        rotation *= max(1, visual_width / len(rotation)) ** 0.5
+        self.invalid_token = nn.Parameter(torch.zeros(1, visual_width))
+        self.W_v = linear_from(nn.functional.pad(rotation, (0, 0, self.shape_channels, 0)))
+        self.W_g = linear_from(SHAPE_SCALE * torch.eye(width, config.kpconv.output))
+        self.proj_input, self.proj_output = nn.Linear(2 * width, fusion.hidden), zero_linear(fusion.hidden, width)
+        self.gate_input = nn.Linear(2 * width, fusion.hidden) if fusion.gate else None
+        self.gate_output = zero_linear(fusion.hidden, width) if fusion.gate else None
+        self.gate_residual = (
+            nn.Parameter(torch.randn(fusion.hidden)) if fusion.gate and fusion.residual_conditioning else None
+        )
+        self.W_r = linear_from(torch.eye(width)) if fusion.gate and fusion.residual_branch else None
 
-    def prepare(self, geometry: Tensor, visual: Tensor, seen: Tensor) -> Streams:
-        """geometry: (N, shape_width). visual: (N, visual_width). seen: (N,) bool."""
-        v = self.W_v(torch.where(seen[:, None], visual, self.invalid_token))
-        g = self.W_g(geometry)
-        both = torch.cat([g, v], dim=1)
-        return Streams(self.gate_features(both), v + self.MLP_proj(both), self.W_r(g))
+    def prepare(self, geometry: Tensor, tokens: Tensor, lift: Callable[[Tensor], Tensor]) -> Streams:
+        """geometry: (N, C). tokens: (T, visual_width). lift: the linear map from a `Lifting`'s table to the points."""
+        v = nn.functional.linear(torch.cat([self.invalid_token, GAIN * tokens]), self.W_v.weight)
 
-    def forward(self, streams: Streams, residual: Tensor) -> Tensor:
+        def on_geometry(weight: Tensor, bias: Tensor) -> Tensor:
+            # Multiplying the matrices first spares every point a layer.
+            return nn.functional.linear(geometry, weight @ self.W_g.weight, weight @ self.W_g.bias + bias)
+
+        def on_both(layer: nn.Linear) -> Tensor:
+            for_g, for_v = layer.weight.chunk(2, dim=1)
+            return on_geometry(for_g, for_v @ self.W_v.bias + layer.bias) + lift(v @ for_v.T)
+
+        hidden = on_both(self.proj_input).relu()
+        projected = nn.functional.linear(hidden, self.proj_output.weight, self.proj_output.bias + self.W_v.bias)
+        projected = projected + lift(v)
+        gate_input = None if self.gate_input is None else on_both(self.gate_input)
+        if self.W_r is None:
+            return Streams(gate_input, projected + self.W_g(geometry), None)
+        return Streams(gate_input, projected, on_geometry(self.W_r.weight, self.W_r.bias))
+
+    def forward(self, streams: Streams, residual: Tensor | None) -> Tensor:
         """Eq. 9 and 11: fused features (N, width), given each point's clipped residual (N,)."""
-        hidden = torch.addcmul(streams.gate_input, residual[:, None], self.gate_residual).relu()
-        return torch.lerp(streams.geometric, streams.projected, self.gate_output(hidden).sigmoid())
+        hidden = streams.gate_input
+        if hidden is None or self.gate_output is None:
+            return 0.5 * streams.projected
+        if residual is not None and self.gate_residual is not None:
+            hidden = torch.addcmul(hidden, residual[:, None], self.gate_residual)
+        gate = self.gate_output(hidden.relu()).sigmoid_()
+        if streams.geometric is None:
+            return gate * streams.projected
+        return torch.addcmul(streams.geometric, gate, streams.projected - streams.geometric)

@@ -8,7 +8,11 @@ surface:
 model:
   vision:
     tokens: 432
+  kpconv:
+    axes: upright
+    spacing: 6.0
   fusion:
     residual_clip: 1.0
   matching:
-    patch_pairs: 512
+    patch_pairs: 320
+    patch_size: 32
