@@ -5,6 +5,7 @@ from setuptools import find_packages, setup
 # scripts/environment.sh reads these two, so they stay plain literals.
 REQUIRES = [
     "jinja2>=3.0",
+    "lz4>=4",
     "matplotlib>=3.6",
     "numpy>=1.21",
     "open3d>=0.18",
@@ -13,11 +14,12 @@ REQUIRES = [
     "pykdtree>=1.3",
     "pyyaml>=5.4",
     "rich>=13",
-    "rosbags>=0.10.10",
+    "rosbags>=0.11",
     "safetensors>=0.4",
     "scipy>=1.8",
     "timm>=1.0.20",
     "torch>=2.1",
+    "zstandard>=0.20",
 ]
 EXTRAS = {
     "bench": ["evo", "kiss-matcher"],
@@ -40,6 +42,6 @@ setup(
     ],
     install_requires=REQUIRES,
     extras_require=EXTRAS,
-    entry_points={"console_scripts": ["v3reg = v3reg_ros.cli:main", "v3reg_node = v3reg_ros.ros.node:main"]},
+    entry_points={"console_scripts": ["v3reg = v3reg_ros.cli:main", "v3reg_node = v3reg_ros.ros.main:main"]},
     zip_safe=False,
 )

@@ -11,7 +11,14 @@ from importlib import import_module
 from v3reg_ros import __version__
 
 # The words that are typed, which joined by "_" name the module, and the line in the help.
-COMMANDS: dict[str, str] = {}
+COMMANDS: dict[str, str] = {
+    "demo": "launch the node, replay a recording to it, and draw the result",
+    "evaluate bag": "run a bag through the node's code, and report the trajectory's errors",
+    "convert": "write a 3DMatch, TUM or KITTI folder as a rosbag2",
+    "rig": "print the node's parameters for the topics and frames in a bag",
+    "play": "replay a bag to the running node",
+    "export": "write a saved map's cloud, trajectory or picture",
+}
 _GROUPS = {"evaluate": "measure accuracy and speed on a bag or on pairs"}
 
 
@@ -37,9 +44,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return args.run(args)
     except KeyboardInterrupt:
         return 130
-    except OSError as error:
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except ValueError as error:
-        message = str(error)
-    print("v3reg:", *message.split(), file=sys.stderr)
-    return 1
+    except (OSError, ValueError) as error:
+        print(f"v3reg: {one_line(error)}", file=sys.stderr)
+        return 1
+
+
+def one_line(error: BaseException) -> str:
+    text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+    return " ".join(text.split())

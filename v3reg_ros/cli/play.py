@@ -1,0 +1,48 @@
+"""Replay a rosbag2 or ROS 1 bag to the running node, with /clock, once the node is ready."""
+
+import argparse
+import math
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+
+from v3reg_ros.cli.bag_options import require_ros
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("bag", type=Path)
+    add_rate_option(parser, default=1.0)
+    parser.add_argument("--loop", action="store_true", help="start again at the end")
+    parser.add_argument("--namespace", default="", help="the node's namespace")
+
+
+def add_rate_option(parser: argparse.ArgumentParser, default: float) -> None:
+    def rate(text: str) -> float:
+        if not 0 <= float(text) < math.inf:
+            raise ValueError(text)
+        return float(text)
+
+    parser.add_argument(
+        "--rate", type=rate, default=default, help="1 is real time, and 0 as fast as the node poses every frame"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    require_ros()
+    import rclpy
+    from rclpy.signals import SignalHandlerOptions
+
+    from v3reg_ros.ros.bag_reader import Bag
+    from v3reg_ros.ros.player import Player
+
+    with closing(Bag(args.bag)) as bag, suppress(KeyboardInterrupt):
+        rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
+        player = Player(rclpy.create_node("v3reg_player", namespace=args.namespace), bag)
+        print("Waiting for the node.", file=sys.stderr, flush=True)
+        player.connect()
+        player.play(args.rate)
+        while args.loop:
+            player.play(args.rate)
+        player.catch_up()
+        print(bag.damage or "The bag has ended.", file=sys.stderr)
+    return 0

@@ -1,0 +1,94 @@
+"""A keyframe: a pose, a descriptor, and the frame itself, packed small so that it can be encoded again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import cv2
+import numpy as np
+
+from v3reg_ros.frame import Frame, View
+
+if TYPE_CHECKING:
+    from v3reg_ros.encoding import Encoding
+
+_JPEG_QUALITY = 95
+_LARGEST_CELL = np.iinfo(np.int16).max
+# A few stray returns far away must not cost every other point its precision.
+_FURTHEST_IN_MEDIANS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class PackedView:
+    jpeg: np.ndarray
+    intrinsics: np.ndarray
+    T_camera_sensor: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class PackedFrame:
+    """A frame with its images as JPEG and its points as (N, 3) int16 `cells` of `step` metres."""
+
+    cells: np.ndarray
+    step: float
+    views: tuple[PackedView, ...]
+    origin: np.ndarray | None
+
+    @classmethod
+    def pack(cls, frame: Frame) -> PackedFrame:
+        extents = np.abs(frame.points).max(axis=1)
+        kept = extents <= _FURTHEST_IN_MEDIANS * np.median(extents)
+        step = max(float(extents[kept].max()) / _LARGEST_CELL, 1e-6)
+        views = tuple(PackedView(_compress(view.image), view.intrinsics, view.T_camera_sensor) for view in frame.views)
+        return cls(np.rint(frame.points[kept] / step).astype(np.int16), step, views, frame.origin)
+
+    def unpack(self) -> Frame:
+        views = tuple(View(_decompress(view.jpeg), view.intrinsics, view.T_camera_sensor) for view in self.views)
+        return Frame(self.cells * np.float32(self.step), views, self.origin)
+
+    @property
+    def nbytes(self) -> int:
+        return self.cells.nbytes + sum(view.jpeg.nbytes for view in self.views)
+
+
+@dataclass(eq=False)
+class Keyframe:
+    """pose: (4, 4) T_map_sensor. Segment 0 is the map; each other segment has a frame of its own.
+
+    points, colors: (N, 3) a sparse copy of the cloud, to show.
+    reach: the median range in metres, which sets the scale of every distance that concerns this keyframe.
+    """
+
+    id: int
+    stamp: float
+    segment: int
+    pose: np.ndarray
+    frame: PackedFrame
+    descriptor: np.ndarray
+    points: np.ndarray
+    colors: np.ndarray
+    reach: float
+
+    @classmethod
+    def of(cls, frame: Frame, encoding: Encoding, stamp: float) -> Keyframe:
+        """A keyframe that has no place in a map yet."""
+        points = encoding.points.astype(np.float32)
+        reach = float(np.median(np.linalg.norm(points, axis=1)))
+        descriptor = encoding.descriptor.astype(np.float32)
+        return cls(-1, stamp, -1, np.eye(4), PackedFrame.pack(frame), descriptor, points, encoding.colors, reach)
+
+    @property
+    def nbytes(self) -> int:
+        return self.frame.nbytes + self.descriptor.nbytes + self.points.nbytes + self.colors.nbytes
+
+
+def _compress(image: np.ndarray) -> np.ndarray:
+    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), (cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY))[1]
+
+
+def _decompress(jpeg: np.ndarray) -> np.ndarray:
+    image = cv2.imdecode(jpeg, cv2.IMREAD_COLOR)
+    if image is None:
+        raise ValueError("a keyframe's image is damaged: restore the map from a copy")
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)

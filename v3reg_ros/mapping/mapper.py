@@ -1,0 +1,117 @@
+"""Growing the map: new keyframes, their loop closures, and staying within the memory budget."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Collection
+
+import numpy as np
+
+from v3reg_ros.mapping.keyframe import Keyframe
+from v3reg_ros.mapping.keyframe_map import MAP_SEGMENT, KeyframeMap
+from v3reg_ros.mapping.pose_graph import Edge
+from v3reg_ros.mapping.query import EncodingCache, Fix, Query
+from v3reg_ros.mapping.settings import MappingConfig
+from v3reg_ros.registrar import Registrar
+
+# The share of the memory budget for encodings, which can always be made again from the keyframes.
+_CACHE_SHARE = 0.25
+# A registration's covariance knows noise, but not a bent depth image or a calibration that is a little off.
+# These add that to every edge, as a share of the range and in radians.
+_UNMODELLED_SHIFT = 0.005
+_UNMODELLED_TURN = 0.005
+# Beyond this separation, a keyframe is tried only if it looks alike.
+_LOOP_SEPARATION = 2.5
+_TWIN_SEPARATION = 0.25
+
+
+def keyframe_budget(config: MappingConfig) -> float:
+    """Bytes for the keyframes themselves."""
+    return config.memory * 1e6 * (1 - _CACHE_SHARE)
+
+
+class Mapper:
+    """`prepare` and `close_loops` are slow, and register without `lock`. The caller holds it for all else."""
+
+    def __init__(self, registrar: Registrar, keyframes: KeyframeMap, lock: threading.RLock, counts: Counter) -> None:
+        self.map, self.config = keyframes, keyframes.config
+        self.cache = EncodingCache(registrar, self.config.memory * 1e6 * _CACHE_SHARE)
+        self._lock, self._counts = lock, counts
+
+    def start_segment(self, query: Query, stamp: float, pose: np.ndarray, spared: Collection[Keyframe]) -> Keyframe:
+        keyframe = Keyframe.of(query.frame, query.encoding, stamp)
+        keyframe.segment, keyframe.pose = max(self.map.segments(), default=MAP_SEGMENT - 1) + 1, pose
+        self._add(keyframe, query)
+        self.trim([keyframe, *spared])
+        return keyframe
+
+    def prepare(self, query: Query, fix: Fix, stamp: float) -> tuple[Keyframe, Fix]:
+        """A tracked frame as a keyframe, and the fix to attach it by: the network's, where that holds."""
+        if not query.used_network and (checked := query.register(fix.keyframe, fix.pose)).holds():
+            fix = checked
+        return Keyframe.of(query.frame, query.encoding, stamp), fix
+
+    def attach(self, keyframe: Keyframe, query: Query, fix: Fix) -> None:
+        keyframe.segment, keyframe.pose = fix.keyframe.segment, fix.pose
+        self._add(keyframe, query)
+        self.map.link(_edge(keyframe, fix))
+
+    def close_loops(self, keyframe: Keyframe, query: Query) -> None:
+        tried = {keyframe, *self.map.neighbours(keyframe)}
+        for turn in range(self.config.loop_candidates):
+            with self._lock:
+                other, guess = self._loop_candidate(keyframe, tried, by_look=turn % 2 == 1)
+            if other is None:
+                return
+            tried.add(other)
+            fix = query.register(other, guess)
+            if not fix.holds(self.config.search_confidence):
+                continue
+            with self._lock:
+                if keyframe in self.map and other in self.map:
+                    self._counts["loops" if self.map.close_loop(_edge(keyframe, fix)) else "refused loops"] += 1
+
+    def _loop_candidate(
+        self, keyframe: Keyframe, tried: set[Keyframe], by_look: bool
+    ) -> tuple[Keyframe | None, np.ndarray | None]:
+        """The next keyframe to try, and the guess to try it with."""
+        untried = [other for other in self.map.segment(keyframe.segment) if other not in tried]
+        near = self.map.nearest(keyframe.pose, untried, _LOOP_SEPARATION)
+        if near and not by_look:
+            return near[0], keyframe.pose
+        # Keyframes a step or two away always look alike, and would crowd out the ones that close a real loop.
+        local = {second for first in self.map.neighbours(keyframe) for second in self.map.neighbours(first)}
+        alike = [other for other in self.map.most_alike(keyframe.descriptor) if other not in tried | local]
+        if keyframe.segment != MAP_SEGMENT:
+            alike.sort(key=lambda other: other.segment == keyframe.segment)
+        other = next(iter(alike + near), None)
+        return other, keyframe.pose if other in near else None
+
+    def merge_with_twin(self, keyframe: Keyframe) -> Keyframe | None:
+        """Drop a new keyframe that turned out to repeat a neighbour, so that revisits add only edges."""
+        if keyframe not in self.map:
+            return None
+        twins = self.map.nearest(keyframe.pose, self.map.neighbours(keyframe), _TWIN_SEPARATION)
+        if twins:
+            self._remove(keyframe, twins[0])
+        return next(iter(twins), None)
+
+    def trim(self, spared: Collection[Keyframe]) -> None:
+        while self.map.nbytes > keyframe_budget(self.config) and (choice := self.map.most_redundant(spared)):
+            self._remove(*choice)
+            self._counts["evicted"] += 1
+
+    def _add(self, keyframe: Keyframe, query: Query) -> None:
+        self.map.add(keyframe)
+        self.cache.put(keyframe, query.encoding)
+
+    def _remove(self, keyframe: Keyframe, heir: Keyframe | None) -> None:
+        self.map.remove(keyframe, heir)
+        self.cache.drop(keyframe)
+
+
+def _edge(keyframe: Keyframe, fix: Fix) -> Edge:
+    unmodelled = np.diag(np.repeat([_UNMODELLED_SHIFT * keyframe.reach, _UNMODELLED_TURN], 3) ** 2)
+    registration = fix.registration
+    return Edge(keyframe.id, fix.keyframe.id, registration.T_target_source, registration.covariance + unmodelled)

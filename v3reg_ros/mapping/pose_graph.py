@@ -1,0 +1,74 @@
+"""Registrations between keyframes as the edges of a graph, which Open3D solves."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import open3d
+from scipy.spatial.transform import Rotation
+
+from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.mapping.motion import move_covariance
+
+# Open3D's twists have their rotation first.
+_ROTATION_FIRST = np.ix_([3, 4, 5, 0, 1, 2], [3, 4, 5, 0, 1, 2])
+
+
+@dataclass(frozen=True, eq=False)
+class Edge:
+    """A measured pose between two keyframes' ids, with the covariance (6, 6) of a twist in the source's frame."""
+
+    source: int
+    target: int
+    T_target_source: np.ndarray
+    covariance: np.ndarray
+
+    def reversed(self) -> Edge:
+        T = self.T_target_source
+        return Edge(self.target, self.source, invert(T), move_covariance(T, self.covariance))
+
+    def then(self, onward: Edge) -> Edge:
+        """This edge followed by one that starts at its target."""
+        T = self.T_target_source
+        covariance = self.covariance + move_covariance(invert(T), onward.covariance)
+        return Edge(self.source, onward.target, onward.T_target_source @ T, covariance)
+
+
+def strain(poses: Mapping[int, np.ndarray], edges: Sequence[Edge]) -> float:
+    """The sum of the edges' squared Mahalanobis errors at these poses."""
+    if not edges:
+        return 0.0
+    measured = np.array([edge.T_target_source for edge in edges])
+    sources, targets = np.array([(poses[edge.source], poses[edge.target]) for edge in edges]).swapaxes(0, 1)
+    misfit = invert(targets @ measured) @ sources
+    errors = np.hstack([misfit[:, :3, 3], Rotation.from_matrix(misfit[:, :3, :3]).as_rotvec()])[..., None]
+    return float((errors * np.linalg.solve(np.array([edge.covariance for edge in edges]), errors)).sum())
+
+
+def relax(poses: Mapping[int, np.ndarray], edges: Sequence[Edge]) -> dict[int, np.ndarray]:
+    """The poses of least strain. The edges must connect them all, and the one with the lowest id stays put."""
+    solver = open3d.pipelines.registration
+    index = {name: position for position, name in enumerate(sorted(poses))}
+    # The solver linearises rotations about the origin, so far from it a small turn would look like a long way.
+    T_map_centre = np.eye(4)
+    T_map_centre[:3, 3] = np.mean([pose[:3, 3] for pose in poses.values()], axis=0)
+    graph = solver.PoseGraph()
+    for name in index:
+        graph.nodes.append(solver.PoseGraphNode(invert(T_map_centre) @ poses[name]))
+    for edge in edges:
+        information = np.linalg.inv(edge.covariance)[_ROTATION_FIRST]
+        graph.edges.append(
+            solver.PoseGraphEdge(index[edge.source], index[edge.target], edge.T_target_source, information)
+        )
+    criteria = solver.GlobalOptimizationConvergenceCriteria()
+    criteria.min_relative_residual_increment = 1e-3
+    with open3d.utility.VerbosityContextManager(open3d.utility.VerbosityLevel.Error):
+        solver.global_optimization(
+            graph,
+            solver.GlobalOptimizationLevenbergMarquardt(),
+            criteria,
+            solver.GlobalOptimizationOption(reference_node=0),
+        )
+    return {name: T_map_centre @ graph.nodes[position].pose for name, position in index.items()}

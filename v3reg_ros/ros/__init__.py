@@ -1,0 +1,1 @@
+"""The node, message conversion and bags. Only this package imports ROS."""

@@ -1,0 +1,73 @@
+"""A subscription that adapts to its publisher, and can say why it hears nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.exceptions import InvalidTopicNameException, NameValidationException
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2
+
+COMPRESSED = {"color": ("/compressed",), "depth": ("/compressedDepth", "/compressed")}
+_QUEUE = 5
+
+
+class Input:
+    """problem: why the publisher and this subscription cannot talk, if they cannot."""
+
+    def __init__(self, node: Node, role: str, topic: str, qos: str, callback: Callable[[Any], None]) -> None:
+        self._node, self._role, self._qos, self._callback = node, role, qos, callback
+        try:
+            self._topic = node.resolve_topic_name(topic)
+        except (InvalidTopicNameException, NameValidationException, RuntimeError, ValueError) as error:
+            raise ValueError(f"parameter topics.{role} is '{topic}', which is not a valid topic name") from error
+        self._subscription: Any = None
+        self._choice: tuple[str, bool, bool] = (self._topic, qos != "best_effort", False)
+        self.problem: str | None = None
+        self.refresh()
+
+    @property
+    def topic(self) -> str:
+        return self._choice[0]
+
+    def refresh(self) -> None:
+        """Reliable delivery loses fewer large messages, but hears nothing from a best-effort publisher."""
+        choice, self.problem = self._choice, None
+        # Where only a compressed form is on offer, as in many bags, that one serves.
+        topics = [self._topic, *(self._topic + suffix for suffix in COMPRESSED.get(self._role, ()))]
+        for topic in topics:
+            if publishers := self._node.get_publishers_info_by_topic(topic):
+                choice = self._choose(topic, publishers)
+                break
+        if choice != self._choice or self._subscription is None:
+            self.close()
+            topic, reliable, latched = self._choice = choice
+            profile = QoSProfile(
+                depth=_QUEUE,
+                reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
+                durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
+            )
+            self._subscription = self._node.create_subscription(self._type(topic), topic, self._callback, profile)
+
+    def close(self) -> None:
+        if self._subscription is not None:
+            self._node.destroy_subscription(self._subscription)
+
+    def _type(self, topic: str) -> type:
+        if self._role in COMPRESSED:
+            return CompressedImage if topic.endswith(COMPRESSED["depth"]) else Image
+        return PointCloud2 if self._role == "points" else CameraInfo
+
+    def _choose(self, topic: str, publishers: list) -> tuple[str, bool, bool]:
+        reliable = all(each.qos_profile.reliability != ReliabilityPolicy.BEST_EFFORT for each in publishers)
+        latched = all(each.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL for each in publishers)
+        wanted, offered = f"sensor_msgs/msg/{self._type(topic).__name__}", publishers[0].topic_type
+        if offered != wanted:
+            self.problem = f"{topic} carries {offered}, not {wanted}: set topics.{self._role} to another topic"
+        elif self._qos == "reliable" and not reliable:
+            self.problem = f"{topic} has an incompatible QoS: it is published best-effort, so set qos to auto"
+        if self._role.endswith("_info") and latched and reliable:
+            return topic, True, True
+        return topic, reliable if self._qos == "auto" else self._qos == "reliable", False

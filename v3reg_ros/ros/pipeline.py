@@ -1,0 +1,130 @@
+"""From messages to poses. The node and the offline evaluation run this same code."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from v3reg_ros.mapping.keyframe_map import KeyframeMap
+from v3reg_ros.mapping.map_file import Snapshot, load_map, refresh_descriptors
+from v3reg_ros.mapping.tracker import Observation, Tracker, Update
+from v3reg_ros.registrar import Registrar
+from v3reg_ros.ros.assembly import Assembler
+from v3reg_ros.ros.intake import Bundle, Intake
+from v3reg_ros.ros.settings import NodeConfig
+from v3reg_ros.ros.transforms import NotYet, Transforms
+
+_RETRY_PERIOD = 0.005
+
+
+def load_registrar(config: NodeConfig) -> Registrar:
+    if config.threads:
+        torch.set_num_threads(config.threads)
+    weights, backbone = (Path(path).expanduser() if path else None for path in (config.weights, config.backbone_path))
+    registrar = Registrar.from_preset(config.preset, config.device, weights, backbone, config.registrar)
+    registrar.warm_up()
+    return registrar
+
+
+class Pipeline:
+    """`hear` takes messages and calls `emit` with bundles, which the caller passes to `process` and `maintain`.
+
+    fault: why the last frame was skipped, if it was.
+    """
+
+    def __init__(self, config: NodeConfig, registrar: Registrar, emit: Callable[[Bundle], None]) -> None:
+        self.config, self.registrar = config, registrar
+        self.transforms = Transforms()
+        self.intake = Intake(config, emit, self.transforms.clear)
+        self.assembler = Assembler(config, self.transforms)
+        self.tracker = Tracker(registrar, KeyframeMap(config.mapping))
+        self.counts: Counter[str] = Counter()
+        self.fault: str | None = None
+        if config.map_path and Path(config.map_path).expanduser().exists():
+            self.load(config.map_path)
+        elif config.mapping.localize_only:
+            raise ValueError(f"mapping.localize_only needs a map, and there is none at map_path '{config.map_path}'")
+
+    def hear(self, role: str, message: Any) -> None:
+        """role: one of the configuration's inputs, `tf` or `tf_static`."""
+        if role in ("tf", "tf_static"):
+            self.transforms.hear(message, static=role == "tf_static")
+        elif role.endswith("_info"):
+            self.assembler.hear(role, message)
+        else:
+            self.intake.add(role, message)
+
+    def process(self, bundle: Bundle, deadline: float = 0.0) -> Update | None:
+        """Pose a frame, or count it as skipped. It waits for TF and calibration until a `time.monotonic` deadline."""
+        tracker, update = self.tracker, None
+        try:
+            observation, seconds = self._assemble(bundle, deadline)
+            update = tracker.step(observation)
+            update.timings["decode"] = seconds
+            self.fault = None
+        except ValueError as error:
+            self.fault = str(error)
+        except torch.cuda.OutOfMemoryError:
+            self._make_room()
+        self.counts["skipped" if update is None else "posed" if update.estimate else "rejected"] += 1
+        return update
+
+    def maintain(self) -> None:
+        try:
+            self.tracker.maintain()
+        except torch.cuda.OutOfMemoryError:
+            self._make_room()
+
+    def reset(self) -> str:
+        if self.config.mapping.localize_only:
+            self.tracker.request_search()
+            return "forgot the pose; the map stays, since mapping.localize_only is set"
+        self._use(KeyframeMap(self.config.mapping))
+        return "started an empty map"
+
+    def load(self, map_path: str) -> str:
+        keyframes = load_map(_as_path(map_path), self.config.mapping)
+        encoded = refresh_descriptors(keyframes, self.registrar)
+        self._use(keyframes)
+        return f"loaded {len(keyframes)} keyframes from {map_path}" + ", and encoded them again" * encoded
+
+    def save(self, map_path: str) -> str:
+        if self.config.mapping.localize_only:
+            raise ValueError("mapping.localize_only is set, so the map has not changed")
+        path, tracker = _as_path(map_path), self.tracker
+        with tracker.lock:
+            snapshot, count = Snapshot.of(tracker.map), len(tracker.map)
+        snapshot.write(path)
+        return f"saved {count} keyframes to {map_path}"
+
+    def _use(self, keyframes: KeyframeMap) -> None:
+        tracker = Tracker(self.registrar, keyframes)
+        with self.tracker.lock:
+            tracker.continue_odometry(self.tracker)
+            self.tracker = tracker
+
+    def _assemble(self, bundle: Bundle, deadline: float) -> tuple[Observation, float]:
+        while True:
+            start = time.monotonic()
+            try:
+                return self.assembler.assemble(bundle, self.tracker.velocity), time.monotonic() - start
+            except NotYet:
+                if start >= deadline:
+                    raise
+            time.sleep(_RETRY_PERIOD)
+
+    def _make_room(self) -> None:
+        self.tracker.mapper.cache.shrink()
+        torch.cuda.empty_cache()
+        self.fault = "the GPU ran out of memory, so cached encodings were freed: lower mapping.memory if it recurs"
+
+
+def _as_path(map_path: str) -> Path:
+    if not map_path:
+        raise ValueError("map_path is empty: set that parameter to the map's file")
+    return Path(map_path).expanduser()
