@@ -23,6 +23,7 @@ REQUIRES = [
 ]
 EXTRAS = {
     "bench": ["evo", "kiss-matcher"],
+    "train": ["accelerate>=1.0", "tensorboard>=2.14", "tqdm>=4.60"],
     "dev": ["hypothesis", "mypy", "pytest<9", "ruff", "types-PyYAML"],
 }
 

@@ -43,6 +43,12 @@ def locate_backbone(name: str, path: str | Path | None = None) -> Path:
         ) from error
 
 
+def fit_to_grid(image: np.ndarray, budget: int, patch: int) -> np.ndarray:
+    """An image (H, W, 3) resized to whole patches, about `budget` of them."""
+    rows = min(budget, max(1, round(math.sqrt(budget * image.shape[0] / image.shape[1]))))
+    return cv2.resize(image, (budget // rows * patch, rows * patch), interpolation=cv2.INTER_AREA)
+
+
 class Backbone(nn.Module):
     """A timm ViT cut off at one layer, whose tokens describe content and not place in the image."""
 
@@ -56,16 +62,22 @@ class Backbone(nn.Module):
 
     def forward(self, image: np.ndarray) -> Tensor:
         """Unit tokens (rows, columns, width) that tile an RGB image (H, W, 3) uint8."""
-        height, width = image.shape[:2]
-        rows = min(self.budget, max(1, round(math.sqrt(self.budget * height / width))))
-        grid = (rows, self.budget // rows)
+        return self.of_fitted(fit_to_grid(image, self.budget, self.patch))
+
+    def of_fitted(self, image: np.ndarray) -> Tensor:
+        """The same for an image from `fit_to_grid`."""
+        grid = (image.shape[0] // self.patch, image.shape[1] // self.patch)
         if grid not in self._position_bias:
             # Raw tokens match by position in the image. Their mean over random images is that part.
             blank = (self._tokens(_dead_leaves(seed, *grid, self.patch)) for seed in range(_BIAS_IMAGES))
-            self._position_bias[grid] = torch.stack(list(blank)).mean(0).detach()
-        resized = cv2.resize(image, (grid[1] * self.patch, grid[0] * self.patch), interpolation=cv2.INTER_AREA)
-        tokens = self._tokens(resized) - self._position_bias[grid]
+            with torch.no_grad():
+                self._position_bias[grid] = torch.stack(list(blank)).mean(0)
+        tokens = self._tokens(image) - self._position_bias[grid]
         return nn.functional.normalize(tokens - _CENTRING * tokens.mean((0, 1)), dim=-1)
+
+    def forget_position_bias(self) -> None:
+        """For when the weights have changed."""
+        self._position_bias.clear()
 
     def _tokens(self, image: np.ndarray) -> Tensor:
         pixels = torch.from_numpy(image).to(self.vit.patch_embed.proj.weight.device) / 255

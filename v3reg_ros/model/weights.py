@@ -48,18 +48,22 @@ def save_weights(network: V3Reg, path: Path, backbone: nn.Module | None = None) 
     write_tensors(path, tensors, FORMAT, {"model": network.config.model_dump(mode="json")})
 
 
-def load_weights(network: V3Reg, path: Path, backbone: nn.Module | None = None) -> None:
-    """Fill the network, and the backbone if the file holds a fine-tuned one. On an error neither changes."""
+def load_weights(network: V3Reg, path: Path, backbone: nn.Module | None = None) -> bool:
+    """Fill the network, and the backbone if the file holds a fine-tuned one, which the result tells.
+
+    On an error neither changes.
+    """
     tensors, facts = read_tensors(path, FORMAT)
-    stored = dict(_flatten(facts.get("model", {})))
-    for name, value in _flatten(network.config.model_dump(mode="json")):
+    stored = dict(flatten_settings(facts.get("model", {})))
+    for name, value in flatten_settings(network.config.model_dump(mode="json")):
         if stored.get(name) != value and not name.startswith(_RUN_TIME):
             raise ValueError(
                 f"{path} was trained with model.{name} = {stored.get(name)}, but it is set to {value}: "
                 "change the setting, train new weights, or choose the weights 'untrained'"
             )
     targets = network.state_dict()
-    if any(name.startswith(_BACKBONE) for name in tensors):
+    tuned = any(name.startswith(_BACKBONE) for name in tensors)
+    if tuned:
         if backbone is None:
             raise ValueError(f"{path} holds a fine-tuned backbone too: give the backbone that it should fill")
         targets.update(backbone.state_dict(prefix=_BACKBONE))
@@ -68,11 +72,13 @@ def load_weights(network: V3Reg, path: Path, backbone: nn.Module | None = None) 
         raise ValueError(f"{path} is damaged: its tensors are not finite or do not fit its settings; train it again")
     for name, tensor in tensors.items():
         targets[name].copy_(tensor)
+    return tuned
 
 
-def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten_settings(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting of a tree by its dotted name."""
     for name, value in tree.items():
         if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{name}.")
+            yield from flatten_settings(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value

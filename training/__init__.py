@@ -1,0 +1,1 @@
+"""Training: `v3reg train`. Installed as `v3reg_ros.training`. See docs/training.md."""

@@ -1,0 +1,35 @@
+"""Loss and match quality on held-aside pairs."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from v3reg_ros.geometry.consensus import squared_errors
+from v3reg_ros.training.clips import relative_pose
+from v3reg_ros.training.objective import Objective
+from v3reg_ros.training.sampling import Group
+
+_MATCHES = 1000
+# In voxels: 0.1 m indoors and 1 m outdoors, at the presets' own spacing.
+_INLIER_RADIUS = 5 / 3
+_USABLE_RATIO = 0.05
+
+
+@torch.no_grad()
+def validate(objective: Objective, groups: Iterable[Group]) -> dict[str, float]:
+    """Means over groups of one pair each: the losses, the best matches' inlier ratio, and how often that is over 5%."""
+    figures: dict[str, list[float]] = defaultdict(list)
+    network = objective.network
+    for group in groups:
+        for name, value in objective(group).items():
+            figures[name].append(float(value))
+        (source, a), (target, b) = map(objective.embed, group.views)
+        matches = network.matcher(*network.describe(a, b), (a.patches, b.patches))
+        points = a.points[matches.source[:_MATCHES]], b.points[matches.target[:_MATCHES]]
+        radius = _INLIER_RADIUS * max(source.pyramid.voxel, target.pyramid.voxel)
+        ratio = float((squared_errors(relative_pose(source, target)[None], *points) < radius**2).float().mean())
+        figures["inlier_ratio"].append(ratio)
+        figures["matching_recall"].append(ratio > _USABLE_RATIO)
+    return {name: float(np.mean(values)) for name, values in figures.items()}
