@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-_BITS = 21
+_BITS = 19
 
 
 def voxel_keys(points: Tensor, size: float) -> Tensor:

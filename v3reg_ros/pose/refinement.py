@@ -1,4 +1,4 @@
-"""Gauss-Newton on distance to the surface and on brightness together, for many poses at once."""
+"""Gauss-Newton on distance to the surface, brightness and plane directions together, for many poses at once."""
 
 from __future__ import annotations
 
@@ -8,79 +8,93 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.geometry.se3 import compose, rotation
-from v3reg_ros.pose.scene import Contact, Layer, Surfels, dot, move
+from v3reg_ros.pose.directions import Alignment
+from v3reg_ros.pose.pair import Pair
+from v3reg_ros.pose.scene import Layer, Surfels, columns, cross, dot, move, turn
 
-P = dict(photo=1.0, ps=0.08, damp=0.3, facing=0.6, reach=2.0, geo=0.25, mw=0.0, start=3.0, rn=0.0)
+_FACING = 0.7  # cosine
+_GAP_NOISE = 0.25  # voxels
+_DETAIL_NOISE = 0.05  # log brightness
+_DIRECTION_NOISE = 0.035  # radians
+_DIRECTION_WEIGHT = 40.0  # for each point
+# Residuals fade from this many times their noise, so that a person walking through has no pull.
+_LAST_SLACK = 1.5
+_DAMPING = 0.3
 
 
 @dataclass(frozen=True)
-class Equations:
-    """Normal equations in a twist about each pose's `centre` (H, 3), in the target's axes."""
+class Residuals:
+    """Each point's gap to the surface, then each point's change of brightness, over their noise: (..., H, 2n).
 
-    hessian: Tensor
-    gradient: Tensor
+    own, other: (3, H, 2n) their derivatives in the point's position, as the source and the target each give it.
+    lever: (3, H, 2n) from the overlap's `centre` (H, 3).
+    """
+
+    values: Tensor
+    weights: Tensor
+    own: Tensor
+    other: Tensor
+    lever: Tensor
     centre: Tensor
+
+    @classmethod
+    def of(cls, T: Tensor, source: Surfels, target: Layer, voxel: float, slack: float) -> Residuals:
+        position, normal, slope = move(T, source.position), turn(T, source.normal), turn(T, source.gradient)
+        found = target.take(target.field.lookup(position))
+        offset = position - found.position
+        usable = dot(offset, offset).lt_((2 * target.spacing) ** 2) * dot(normal, found.normal).gt_(_FACING)
+        own = torch.cat([normal / (_GAP_NOISE * voxel), slope / _DETAIL_NOISE], dim=-1)
+        other = torch.cat([found.normal / (_GAP_NOISE * voxel), found.gradient / _DETAIL_NOISE], dim=-1)
+        values = dot(own + other, offset.repeat(1, 1, 2)).div_(2)
+        values[:, usable.shape[1] :] += (found.detail - source.detail) / _DETAIL_NOISE
+        close, alike = (values / slack).square_().add_(1).reciprocal_().chunk(2, dim=-1)
+        weights = torch.cat([close, alike.square() * found.seen * source.seen], dim=-1) * (usable * close).repeat(1, 2)
+        centre = (position * usable).sum(-1) / usable.sum(-1).clamp_min(1)
+        return cls(values, weights, own, other, (position - centre[..., None]).repeat(1, 1, 2), centre.T)
+
+    def jacobian(self, direction: Tensor) -> Tensor:
+        """(H, 6, 2n) in a twist about the centre, translation first, given derivatives (3, H, 2n) in position."""
+        return torch.cat([direction, cross(self.lever, direction)]).transpose(0, 1)
 
 
 def near_overlap(T: Tensor, source: Layer, target: Layer, candidates: int, count: int) -> Surfels:
     """For each pose, `count` source surfels spread over where it meets the target: (12, H, count)."""
     pool = source.sample(candidates)
-    position = move(T, source.surfels[:3, pool])
-    offset = position - target.surfels[:3].index_select(1, target.field.lookup(position).flatten()).view_as(position)
-    near = dot(offset, offset).lt_((3 * target.spacing) ** 2).add_(1e-3).cumsum(1)
-    count = min(count, len(pool))
+    squares = target.nearest(move(T, columns(source.surfels[:3], pool)))[1]
+    near = squares.lt_((3 * target.spacing) ** 2).add_(1e-3).cumsum(1)
     wanted = (torch.arange(count, device=T.device) + 0.5) / count * near[:, -1:]
     return source.take(pool[torch.searchsorted(near, wanted).clamp_max(len(pool) - 1)])
 
 
-def linearise(T: Tensor, source: Surfels, target: Layer, voxel: float, slack: float, anchors=None) -> Equations:
-    contact = Contact.find(T, source, target)
-    other = contact.target
-    usable = contact.reach.lt(P["reach"]) * (contact.facing > P["facing"]).float()
-    normal = contact.normal + other.normal
-    normal = normal * dot(normal, normal).clamp_min(1e-6).rsqrt()
-    sigma = P["geo"] * voxel
-    gap = dot(normal, contact.offset) / sigma
-    gap_weight = usable / (1 + (gap / slack).square()).square()
-
-    shade = (other.detail + dot(other.gradient, contact.offset) - source.detail) / P["ps"]
-    slope = (other.gradient + _turn(T, source.gradient)) / 2
-    shade = (other.detail + dot(slope, contact.offset) - source.detail) / P["ps"]
-    shade_weight = P["photo"] * gap_weight.sqrt() * other.seen * source.seen / (1 + (shade / slack).square()).square()
-
-    centre = (contact.position * usable).sum(-1) / usable.sum(-1).clamp_min(1)
-    lever = contact.position - centre[..., None]
-    direction = torch.cat([normal / sigma, slope / P["ps"]], dim=-1)
-    lever = torch.cat([lever, lever], dim=-1)
-    rows = torch.cat([direction, _cross(lever, direction), torch.cat([gap, shade], dim=-1)[None]])
-    rows = rows.mul_(torch.cat([gap_weight, shade_weight], dim=-1).sqrt_()).transpose(0, 1)
-    system = rows @ rows.mT
-    if anchors is not None and P["mw"]:
-        a, b = anchors
-        pos = move(T, a)
-        e = pos - b[:, None]
-        w = P["mw"] / (1 + dot(e, e) / (1.5 * voxel) ** 2).square() ** 1.5
-        lv = pos - centre[..., None]
-        for k in range(3):
-            d = torch.zeros_like(pos); d[k] = 1 / voxel
-            r = torch.cat([d, _cross(lv, d), e[k][None] / voxel]).mul_(w.sqrt()).transpose(0, 1)
-            system = system + r @ r.mT
-    return Equations(system[:, :6, :6], system[:, :6, 6], centre.T)
-
-
-from v3reg_ros.pose.scene import turn as _turn
-
-
-def _cross(a: Tensor, b: Tensor) -> Tensor:
-    return torch.stack([(a[i] * b[j]).addcmul_(a[j], b[i], value=-1) for i, j in ((1, 2), (2, 0), (0, 1))])
-
-
-def refine(T: Tensor, source: Surfels, target: Layer, voxel: float, steps: int, start: float, anchors=None) -> Tensor:
-    damping = P["damp"] * T.new_tensor([voxel**-2] * 3 + [25.0] * 3).diag()
+def refine(T: Tensor, pair: Pair, source: Surfels, target: Layer, steps: int, first_slack: float) -> Tensor:
+    """Improve poses (H, 4, 4), each on its own source surfels (12, H, n)."""
+    voxel, count = pair.voxel, source.data.shape[-1]
+    damping = _DAMPING * T.new_tensor([voxel**-2] * 3 + [25.0] * 3).diag()
     for step in range(steps):
-        slack = start + (1.5 - start) * step / max(1, steps - 1)
-        equations = linearise(T, source, target, voxel, slack, anchors)
-        twist = -torch.linalg.solve_ex(equations.hessian + damping, equations.gradient).result
-        R = rotation(twist[:, 3:])
-        T = compose(R, twist[:, :3] + equations.centre - (R @ equations.centre[..., None])[..., 0]) @ T
+        slack = first_slack + (_LAST_SLACK - first_slack) * step / max(1, steps - 1)
+        residuals = Residuals.of(T, source, target, voxel, slack)
+        jacobian = residuals.jacobian((residuals.own + residuals.other).div_(2))
+        weighted = jacobian * residuals.weights[:, None]
+        hessian, gradient = weighted @ jacobian.mT + damping, (weighted * residuals.values[:, None]).sum(-1)
+        alignment = Alignment.of(T, pair.source.directions, pair.target.directions, _DIRECTION_NOISE * slack)
+        for total, term in zip((hessian[:, 3:, 3:], gradient[:, 3:]), alignment.equations(), strict=True):
+            total.add_(term, alpha=_DIRECTION_WEIGHT * count)
+        twist = -torch.linalg.solve_ex(hessian, gradient).result
+        T = turn_about(rotation(twist[:, 3:]), residuals.centre, twist[:, :3]) @ T
     return T
+
+
+def turn_about(R: Tensor, centre: Tensor, shift: Tensor | float = 0.0) -> Tensor:
+    """The motions (H, 4, 4) that rotate by R (H, 3, 3) about each centre (H, 3), then shift."""
+    return compose(R, shift + centre - (R @ centre[..., None])[..., 0])
+
+
+def information(T: Tensor, source: Surfels, target: Layer, voxel: float) -> tuple[Tensor, Tensor]:
+    """What an average point of each overlap says about the pose (H, 6, 6), in a twist about its centre (H, 3).
+
+    Noise in normals and gradients would pass for information along a blank wall. It is independent in the two
+    frames, so it cancels when each frame supplies one of the two Jacobians.
+    """
+    residuals = Residuals.of(T, source, target, voxel, _LAST_SLACK)
+    product = (residuals.jacobian(residuals.own) * residuals.weights[:, None]) @ residuals.jacobian(residuals.other).mT
+    return (product + product.mT) / (2 * source.data.shape[-1]), residuals.centre

@@ -1,9 +1,10 @@
-"""A frame as the pose stage sees it, and the contact between two of them under many poses."""
+"""A frame as the pose stage sees it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -11,14 +12,16 @@ from torch import Tensor
 from v3reg_ros.geometry.neighbours import NearestField, gather
 from v3reg_ros.geometry.range_map import RangeMap
 from v3reg_ros.geometry.surface import Surface
+from v3reg_ros.pose.directions import Directions
 from v3reg_ros.pose.shading import Shading, shade
 
-_BLUR = 0.5  # of a layer's spacing
+_BLUR = 0.4  # of a layer's spacing
+_TOKEN_WIDTH = 96
 
 
 @dataclass(frozen=True)
 class Surfels:
-    """Oriented, shaded points, channels first: (12, ...)."""
+    """Oriented, shaded points, channels first, which keeps arithmetic on them vectorised: (12, ...)."""
 
     data: Tensor
 
@@ -40,6 +43,7 @@ class Surfels:
 
     @property
     def seen(self) -> Tensor:
+        """1 where a camera gives the detail, 0 elsewhere."""
         return self.data[10]
 
     @property
@@ -50,65 +54,92 @@ class Surfels:
 
 @dataclass(frozen=True)
 class Layer:
-    """surfels: (12, N), `spacing` apart. order: (N,) a shuffle, so that any prefix is a fair sample."""
+    """surfels: (12, N), `spacing` apart. parent: (N,) each one's point of the surface."""
 
     surfels: Tensor
+    parent: Tensor
     field: NearestField
     spacing: float
 
+    def __len__(self) -> int:
+        return self.surfels.shape[1]
+
     def take(self, indices: Tensor) -> Surfels:
-        return Surfels(self.surfels.index_select(1, indices.flatten()).view(-1, *indices.shape))
+        return Surfels(columns(self.surfels, indices))
 
     def sample(self, count: int) -> Tensor:
         """Up to `count` indices, spread evenly."""
-        total = self.surfels.shape[1]
-        count = min(count, total)
-        return torch.arange(count, device=self.surfels.device) * total // count
+        count = min(count, len(self))
+        return torch.arange(count, device=self.surfels.device) * len(self) // count
 
-    def __len__(self) -> int:
-        return self.surfels.shape[1]
+    def nearest(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """For positions (3, ...): a surfel near each, and its squared distance. Far ones get any surfel."""
+        index = self.field.lookup(positions)
+        offset = columns(self.surfels[:3], index).sub_(positions)
+        return index, dot(offset, offset)
 
 
 @dataclass(frozen=True)
 class Scene:
     """coarse: the surface's points. dense: twice as fine. oriented: (N, 6) the coarse points and normals.
-    tokens: (N, C) unit appearance of the coarse points, zero where unseen.
+    tokens: (N, C) their unit appearance, zero where unseen.
     free_space: what the sensor saw as empty, if its position is known.
     """
 
     coarse: Layer
     dense: Layer
     oriented: Tensor
-    parent: Tensor
     tokens: Tensor
     free_space: RangeMap | None
+    directions: Directions
 
     @classmethod
     def build(cls, surface: Surface, views: Sequence[Shading], tokens: Tensor, ranges: RangeMap | None) -> Scene:
-        def layer(points: Tensor, normals: Tensor, ground: Tensor, spacing: float) -> Layer:
-            upright = (~ground).float()[None]
-            # Road markings and shadows repeat, and the road is seen too flat to place them.
-            shading = shade(points, normals, views, _BLUR * spacing) * upright
-            return Layer(torch.cat([points.T, normals.T, shading, upright]), NearestField.build(points, spacing), spacing)
+        """tokens: (N, C) the backbone's, lifted onto the surface's points."""
 
+        def layer(points: Tensor, parent: Tensor, spacing: float) -> Layer:
+            normals, upright = gather(surface.normals, parent), gather(~surface.ground, parent).float()[None]
+            # A road is seen too flat for its markings to be placed, and they repeat.
+            shading = shade(points, normals, views, _BLUR * spacing) * upright
+            surfels = torch.cat([points.T, normals.T, shading, upright])
+            return Layer(surfels, parent.int(), NearestField.build(points, spacing), spacing)
+
+        own = torch.arange(len(surface.points), device=tokens.device)
         return cls(
-            coarse=layer(surface.points, surface.normals, surface.ground, surface.voxel),
-            dense=layer(surface.dense, gather(surface.normals, surface.parent), surface.ground[surface.parent], surface.voxel / 2),
+            coarse=layer(surface.points, own, surface.voxel),
+            dense=layer(surface.dense, surface.parent, surface.voxel / 2),
             oriented=torch.cat([surface.points, surface.normals], dim=1),
-            parent=surface.parent,
-            tokens=tokens,
+            tokens=torch.nn.functional.normalize(tokens @ _projection(tokens.shape[1], tokens.device), dim=1),
             free_space=None if ranges is None else ranges.eroded(),
+            directions=Directions.find(surface.normals),
         )
 
     @property
     def voxel(self) -> float:
         return self.coarse.spacing
 
+    @property
+    def points(self) -> Tensor:
+        return self.oriented[:, :3]
+
+
+@cache
+def _projection(width: int, device: torch.device) -> Tensor:
+    """A fixed rotation onto fewer channels, which keeps cosines on average."""
+    random = torch.randn(width, min(width, _TOKEN_WIDTH), generator=torch.Generator().manual_seed(0))
+    return torch.linalg.qr(random).Q.to(device)
+
+
+def columns(table: Tensor, indices: Tensor) -> Tensor:
+    """`table[:, indices]`, faster."""
+    return table.gather(1, indices.long().view(1, -1).expand(len(table), -1)).view(len(table), *indices.shape)
+
 
 def turn(T: Tensor, vectors: Tensor) -> Tensor:
     """(3, H, n) from rotating vectors (3, n) or (3, H, n) by each pose (H, 4, 4)."""
-    R = T[:, :3, :3].permute(2, 1, 0)[..., None]
-    return (R[0] * vectors[0]).addcmul_(R[1], vectors[1]).addcmul_(R[2], vectors[2])
+    if vectors.ndim == 2:
+        return (T[:, :3, :3].transpose(0, 1).flatten(0, 1) @ vectors).view(3, len(T), -1)
+    return (T[:, :3, :3] @ vectors.transpose(0, 1)).transpose(0, 1)
 
 
 def move(T: Tensor, positions: Tensor) -> Tensor:
@@ -120,25 +151,6 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     return (a[0] * b[0]).addcmul_(a[1], b[1]).addcmul_(a[2], b[2])
 
 
-@dataclass(frozen=True)
-class Contact:
-    """Source surfels moved by each pose, and the target surfels that they land by. All are (..., H, n).
-
-    position, normal: the moved source's. offset: from the target's surfel. weight: 0 to 1, how well they could touch.
-    """
-
-    position: Tensor
-    normal: Tensor
-    index: Tensor
-    target: Surfels
-    offset: Tensor
-    facing: Tensor
-    reach: Tensor
-
-    @classmethod
-    def find(cls, T: Tensor, source: Surfels, target: Layer) -> Contact:
-        position, normal = move(T, source.position), turn(T, source.normal)
-        index = target.field.lookup(position)
-        other = target.take(index)
-        offset = position - other.position
-        return cls(position, normal, index, other, offset, dot(normal, other.normal), dot(offset, offset).sqrt_() / target.spacing)
+def cross(a: Tensor, b: Tensor) -> Tensor:
+    """Cross products of vectors (3, ...)."""
+    return torch.stack([(a[i] * b[j]).addcmul_(a[j], b[i], value=-1) for i, j in ((1, 2), (2, 0), (0, 1))])

@@ -12,6 +12,7 @@ from v3reg_ros.geometry.projection import Projector, sample
 
 _PIXELS = 80_000
 _OCTAVES = 6
+SURROUND = 1.5
 # Added before the logarithm, so that noise in the dark does not pass for texture.
 _BLACK = 20.0
 
@@ -52,7 +53,7 @@ class Shading:
             return (1 - (position - levels).abs()).relu()
 
         octave = octave.clamp(0, _OCTAVES - 2)
-        weights = share(octave) - share((octave + 2.5).clamp_max(_OCTAVES - 1))
+        weights = share(octave) - share((octave + SURROUND).clamp_max(_OCTAVES - 1))
         value, du, dv = (torch.stack([sample(image, coordinates) for image in self.octaves]) * weights[:, None]).sum(0)
         along_ray = -(du * coordinates[:, 0] + dv * coordinates[:, 1])
         gradient = matrix.T @ torch.stack([du, dv, along_ray]) / depth

@@ -1,42 +1,125 @@
 """What two frames say for and against each pose."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.consensus import squared_errors
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.se3 import inverse
-from v3reg_ros.pose.scene import Contact, Scene, dot
+from v3reg_ros.pose.directions import Alignment
+from v3reg_ros.pose.pair import Pair
+from v3reg_ros.pose.scene import Layer, Scene, columns, dot, move, turn
 
-NAMES = "share area seen look look2 agree texture violation hidden tight".split()
+INLIER_RADIUS = 2.0  # voxels
+_SURFACE_TOLERANCE = 0.6  # voxels
+_RANGE_TOLERANCE = 0.03  # of the range
+_ANGLE_TOLERANCE = 0.04  # radians
+# Detail and slope this faint, in log brightness, are noise.
+_FAINT_DETAIL = 0.05
+_FAINT_SLOPE = 0.03
+_UNLIKE = -0.15
 
 
-def one_way(T: Tensor, source: Scene, target: Scene, samples: int, slack: float, dense: bool) -> Tensor:
-    voxel = max(source.voxel, target.voxel)
-    own, other = (source.dense, target.dense) if dense else (source.coarse, target.coarse)
+@dataclass(frozen=True)
+class Evidence:
+    """(H,) each. Areas are in points a voxel apart.
+
+    touching: where the surfaces coincide. upright: the part that is not ground. tight: the part that fits closely.
+    seen: the upright part that both cameras see. alike, distinctive: its tokens' likeness, loosely and strictly.
+    texture, edges: how much of it has detail and slopes in brightness. same_texture, same_edges: their agreement.
+    violating: in space that the other sensor saw as empty. hidden: behind what it saw.
+    parallel, square: aligned directions. inliers: matches that agree. support: their share of all scores.
+    """
+
+    touching: Tensor
+    upright: Tensor
+    tight: Tensor
+    seen: Tensor
+    alike: Tensor
+    distinctive: Tensor
+    texture: Tensor
+    same_texture: Tensor
+    edges: Tensor
+    same_edges: Tensor
+    violating: Tensor
+    hidden: Tensor
+    parallel: Tensor
+    square: Tensor
+    inliers: Tensor
+    support: Tensor
+
+
+def verify(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slack: float) -> Evidence:
+    """Weigh poses T (H, 4, 4) on `samples` points of a source layer, with tolerances widened by `slack`."""
+    source, target, voxel = pair.source, pair.target, pair.voxel
+    forward, backward = (
+        _trespass(poses, a, b, samples // 3, voxel, slack)
+        for poses, a, b in ((T, source, target), (inverse(T), target, source))
+    )
+    alignment = Alignment.of(T, source.directions, target.directions, _ANGLE_TOLERANCE * slack)
+    inliers = squared_errors(T, pair.first[:, :3], pair.second[:, :3]).lt_((INLIER_RADIUS * voxel) ** 2)
+    return Evidence(
+        *_contact(T, pair, own, other, samples, slack),
+        *(forward + backward) / 2,
+        alignment.parallel.sum((1, 2)),
+        alignment.square.sum((1, 2)),
+        inliers.sum(1),
+        inliers @ pair.scores / pair.scores.sum().clamp_min(1e-20),
+    )
+
+
+def area(scene: Scene, voxel: float) -> float:
+    """A scene's surface, in points `voxel` apart."""
+    return len(scene.coarse) * (scene.voxel / voxel) ** 2
+
+
+def _contact(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slack: float) -> Tensor:
+    """(10, H) the evidence from where the surfaces meet."""
     picked = own.sample(samples)
-    surfels = own.take(picked)
-    contact = Contact.find(T, surfels, other)
-    gap = dot(contact.offset, contact.target.normal) / (0.6 * voxel * slack)
-    touch = (1 - gap.square()).relu_() * (2.0 - contact.reach).clamp_(0, 1) * ((contact.facing - 0.5) * 4).clamp_(0, 1)
-    upright = touch * surfels.upright
-    seen = upright * surfels.seen * contact.target.seen
-    pose, point = (seen > 0).nonzero().unbind(1)
-    a, b = picked[point], contact.index[pose, point]
-    if dense:
-        a, b = source.parent[a], target.parent[b]
-    cos = torch.zeros_like(seen).index_put_((pose, point), (gather(source.tokens, a) * gather(target.tokens, b)).sum(1))
-    x, y = surfels.detail, contact.target.detail + dot(contact.target.gradient, contact.offset)
-    energy = x * x + y * y
-    norm = seen / (energy + 0.05**2)
-    violation = hidden = torch.zeros_like(seen)
-    if target.free_space is not None:
-        distance, free = target.free_space.lookup(contact.position)
-        margin = (free - distance) / (voxel * slack + 0.03 * distance)
-        violation = (margin - 1).clamp_(0, 1) * (margin < 1e6)
-        hidden = (-margin - 1).clamp_(0, 1)
-    sums = torch.stack([touch, upright, seen, seen * cos, seen * cos.relu().square(), 2 * x * y * norm, energy * norm, violation, hidden, upright * (1 - 4 * gap.square()).relu_()]).sum(-1)
-    return sums.T * (len(source.coarse) * (source.voxel / voxel) ** 2 / len(picked))
+    sample = own.take(picked)
+    position = move(T, sample.position)
+    index, squares = other.nearest(position)
+    # Most points land nowhere near the other surface, so only the rest are looked at.
+    near = (squares.view(-1) < (2 * other.spacing) ** 2).nonzero()[:, 0]
+    pose, first, second = near // len(picked), picked[near % len(picked)], gather(index.view(-1), near)
+    a, b = own.take(first), other.take(second)
+    offset = columns(position.flatten(1), near) - b.position
+    normal, slope = (columns(turn(T, vectors).flatten(1), near) for vectors in (sample.normal, sample.gradient))
+
+    gap = (dot(offset, b.normal) / (_SURFACE_TOLERANCE * pair.voxel * slack)).square_()
+    within = (2 - dot(offset, offset).sqrt_() / other.spacing).clamp_(0, 1)
+    touching = (1 - gap).relu_() * within * (4 * dot(normal, b.normal) - 2).clamp_(0, 1)
+    upright = touching * a.upright
+    seen = upright * a.seen * b.seen
+    likeness = pair.likeness(gather(own.parent, first), gather(other.parent, second))
+    detail = b.detail + dot(b.gradient, offset)
+    texture, edges = a.detail.square() + detail.square(), dot(slope, slope) + dot(b.gradient, b.gradient)
+    per_texture, per_edge = seen / (texture + _FAINT_DETAIL**2), seen / (edges + (_FAINT_SLOPE / other.spacing) ** 2)
+    terms = [
+        touching,
+        upright,
+        upright * (1 - 4 * gap).relu_(),
+        seen,
+        seen * (likeness - _UNLIKE).relu_(),
+        seen * likeness.relu(),
+        per_texture * texture,
+        per_texture * 2 * a.detail * detail,
+        per_edge * edges,
+        per_edge * 2 * dot(slope, b.gradient),
+    ]
+    sums = T.new_zeros(len(terms), len(T)).index_add_(1, pose, torch.stack(terms))
+    return sums * (area(pair.source, pair.voxel) / len(picked))
 
 
-def verify(T: Tensor, source: Scene, target: Scene, samples: int, slack: float, dense: bool = False) -> Tensor:
-    return torch.stack([one_way(T, source, target, samples, slack, dense), one_way(inverse(T), target, source, samples, slack, dense)], 1)
+def _trespass(T: Tensor, own: Scene, other: Scene, samples: int, voxel: float, slack: float) -> Tensor:
+    """(2, H) the area of one scene that lies in front of what the other's sensor saw, and behind it."""
+    if other.free_space is None:
+        return T.new_zeros(2, len(T))
+    picked = own.coarse.sample(samples)
+    distance, seen = other.free_space.lookup(move(T, columns(own.coarse.surfels[:3], picked)))
+    ahead = (seen - distance).div_(distance.mul_(_RANGE_TOLERANCE).add_(voxel * slack)).nan_to_num_(posinf=0)
+    return (torch.stack([ahead, -ahead]) - 1).clamp_(0, 1).sum(-1) * (area(own, voxel) / len(picked))

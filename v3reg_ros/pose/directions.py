@@ -1,0 +1,103 @@
+"""The directions that a frame's large planes face.
+
+Floors, walls and furniture tend to be parallel or square to each other, also where two frames do not overlap.
+A thin overlap fixes rotation poorly, and these fix it well. They only propose and nudge: the overlap decides.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_SEEDS = 40
+_NORMALS = 2500
+_KEPT = 5
+_KERNEL = math.radians(6)
+_DISTINCT = math.cos(math.radians(15))
+# A direction that this many points face has half the full weight.
+_HALF_SUPPORT = 100
+# Things stand square to each other less reliably than parallel.
+_SQUARE_WEIGHT = 0.2
+
+_AXIS_SWAPS = torch.stack(
+    [
+        torch.eye(3)[list(order)] * torch.tensor(signs)
+        for order in itertools.permutations(range(3))
+        for signs in itertools.product((1, -1), repeat=3)
+    ]
+)
+_QUARTER_TURNS = _AXIS_SWAPS[torch.linalg.det(_AXIS_SWAPS) > 0]
+
+
+@dataclass(frozen=True)
+class Directions:
+    """axes: (K, 3) unit, of either sign. weights: (K,) from 0 to 1, by how much surface faces each.
+    frame: (3, 3) a rotation whose columns follow the two strongest that are nearly square.
+    """
+
+    axes: Tensor
+    weights: Tensor
+    frame: Tensor
+
+    @classmethod
+    def find(cls, normals: Tensor) -> Directions:
+        """The modes of unit normals (N, 3), by mean shift."""
+        normals = normals[:: len(normals) // _NORMALS + 1]
+        axes = normals[:: len(normals) // _SEEDS + 1]
+        for width in (3, 2, 1.5, 1, 1, 1):
+            cosines = axes @ normals.T
+            kernel = (cosines.abs() - 1).div_((width * _KERNEL) ** 2).clamp_min_(-30).exp_()
+            axes = torch.nn.functional.normalize((kernel * cosines) @ normals, dim=1)
+        support, order = kernel.sum(1).sort(descending=True)
+        axes = axes[order]
+        repeated = ((axes @ axes.T).abs() > _DISTINCT).tril(-1).any(1)
+        support, best = (support * ~repeated).topk(min(_KEPT, len(axes)))
+        axes, weights = axes[best], support.square() / (support.square() + _HALF_SUPPORT**2)
+        slant = (axes @ axes.T).abs()
+        pair = (weights[:, None] * weights * (1.01 - (4 * slant).clamp_max(1)) + 1e-6 * (1 - slant)).triu(1).argmax()
+        # QR gives a whole frame even when there is only one direction.
+        frame = torch.linalg.qr(axes[torch.stack([pair // len(axes), pair % len(axes)])].T, mode="complete").Q
+        return cls(axes, weights, frame * torch.linalg.det(frame).sign())
+
+
+def quarter_turns(source: Directions, target: Directions) -> Tensor:
+    """The 24 rotations (24, 3, 3) that lay the source's main axes along the target's."""
+    return target.frame @ _QUARTER_TURNS.to(target.frame) @ source.frame.T
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """How each pose lines up each two directions. All are (H, K, K', ...).
+
+    turned: the source's axis. cosine, normal: its dot and cross product with the target's.
+    parallel, square: from 0 to 1, fading over `width` radians.
+    """
+
+    turned: Tensor
+    cosine: Tensor
+    normal: Tensor
+    parallel: Tensor
+    square: Tensor
+
+    @classmethod
+    def of(cls, T: Tensor, source: Directions, target: Directions, width: float) -> Alignment:
+        axes = source.axes @ T[:, :3, :3].mT
+        cosine = axes @ target.axes.T
+        turned = axes[:, :, None].expand(-1, -1, len(target.axes), -1)
+        weight, squared = source.weights[:, None] * target.weights, cosine.square() / (2 * width**2)
+        parallel = weight * (squared - 1 / (2 * width**2)).clamp_min(-30).exp()
+        square = weight * (-squared).clamp_min(-30).exp()
+        return cls(turned, cosine, torch.linalg.cross(turned, target.axes.expand_as(turned)), parallel, square)
+
+    def equations(self) -> tuple[Tensor, Tensor]:
+        """The Hessian (H, 3, 3) and gradient (H, 3) of the misalignment, in a small rotation."""
+        square = _SQUARE_WEIGHT * self.square
+        vectors = torch.cat([self.turned, self.normal], dim=1).flatten(1, 2)
+        weights = torch.cat([-self.parallel, square], dim=1).flatten(1)
+        hessian = (vectors * weights[..., None]).mT @ vectors
+        hessian.diagonal(dim1=1, dim2=2).add_(self.parallel.sum((1, 2))[:, None])
+        return hessian, (self.normal * (self.cosine * (square - self.parallel))[..., None]).sum((1, 2))
