@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import Field, ValidationError, model_validator
@@ -43,20 +43,43 @@ class Config(Settings):
     pose: PoseConfig = PoseConfig()
 
 
-def load_config(preset: str | Path, overrides: Mapping[str, Any] | None = None) -> Config:
-    """A preset by name or YAML path, with overrides by dotted name: `{"pose.min_confidence": 0.99}`."""
+Schema = TypeVar("Schema", bound=Config)
+
+
+def locate_preset(preset: str | Path) -> Path:
+    """The YAML file of a preset, given by name or by path."""
     shipped = {path.stem: path for path in PRESETS.glob("*.yaml")}
-    path = shipped.get(str(preset).lower(), Path(preset))
+    path = shipped.get(str(preset).lower(), Path(preset).expanduser())
     if not path.is_file():
         raise ValueError(f"there is no preset '{preset}': choose {' or '.join(sorted(shipped))}, or give a YAML file")
+    return path
+
+
+def locate_weights(preset: str | Path, weights: str | Path | None) -> Path | None:
+    """The weights to load: the given file, none for "untrained", and by default those beside the preset's YAML."""
+    if weights:
+        return None if str(weights) == "untrained" else Path(weights).expanduser()
+    beside = locate_preset(preset).with_suffix(".safetensors")
+    return beside if beside.is_file() else None
+
+
+def load_config(
+    preset: str | Path,
+    overrides: Mapping[str, Any] | None = None,
+    schema: type[Schema] = Config,  # type: ignore[assignment]
+) -> Schema:
+    """A preset by name or YAML path, with overrides by dotted name: `{"pose.min_confidence": 0.99}`."""
+    path = locate_preset(preset)
     try:
         tree = yaml.safe_load(path.read_bytes()) or {}
     except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    if isinstance(tree, dict) and "training" not in schema.model_fields:
+        tree.pop("training", None)
     for name, value in (overrides or {}).items():
         tree = _with_setting(tree, name.split("."), value)
     try:
-        return Config.model_validate(tree)
+        return schema.model_validate(tree)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, fault['loc'])) or 'the file'}: {fault['msg']}" for fault in error.errors())
         raise ValueError(f"bad settings in {preset}: {'; '.join(faults)}") from error
