@@ -4,6 +4,7 @@ from setuptools import find_packages, setup
 
 # scripts/environment.sh reads these two, so they stay plain literals.
 REQUIRES = [
+    "huggingface-hub>=0.23",
     "jinja2>=3.0",
     "lz4>=4",
     "matplotlib>=3.6",

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from v3reg_ros import __version__
+from v3reg_ros.errors import one_line
 
 # The words that are typed, which joined by "_" name the module, and the line in the help.
 COMMANDS: dict[str, str] = {
@@ -16,7 +17,9 @@ COMMANDS: dict[str, str] = {
     "evaluate bag": "run a bag through the node's code, and report the trajectory's errors",
     "convert": "write a 3DMatch, TUM or KITTI folder as a rosbag2",
     "rig": "print the node's parameters for the topics and frames in a bag",
+    "parameters": "print the node's parameters, with their defaults and ranges",
     "play": "replay a bag to the running node",
+    "train": "train the network on recordings with poses, and on generated scenes",
     "export": "write a saved map's cloud, trajectory or picture",
 }
 _GROUPS = {"evaluate": "measure accuracy and speed on a bag or on pairs"}
@@ -47,8 +50,3 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (OSError, ValueError) as error:
         print(f"v3reg: {one_line(error)}", file=sys.stderr)
         return 1
-
-
-def one_line(error: BaseException) -> str:
-    text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
-    return " ".join(text.split())

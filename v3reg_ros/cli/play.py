@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import signal
 import sys
 from contextlib import closing, suppress
 from pathlib import Path
@@ -29,15 +30,13 @@ def add_rate_option(parser: argparse.ArgumentParser, default: float) -> None:
 
 def run(args: argparse.Namespace) -> int:
     require_ros()
-    import rclpy
-    from rclpy.signals import SignalHandlerOptions
-
+    # Ctrl-C is how a replay usually ends, and launch passes it on a second time.
+    signal.signal(signal.SIGINT, _interrupt_once)
     from v3reg_ros.ros.bag_reader import Bag
-    from v3reg_ros.ros.player import Player
+    from v3reg_ros.ros.player import Player, own_node
 
-    with closing(Bag(args.bag)) as bag, suppress(KeyboardInterrupt):
-        rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
-        player = Player(rclpy.create_node("v3reg_player", namespace=args.namespace), bag)
+    with closing(Bag(args.bag)) as bag, suppress(KeyboardInterrupt), own_node("v3reg_player", args.namespace) as node:
+        player = Player(node, bag)
         print("Waiting for the node.", file=sys.stderr, flush=True)
         player.connect()
         player.play(args.rate)
@@ -46,3 +45,8 @@ def run(args: argparse.Namespace) -> int:
         player.catch_up()
         print(bag.damage or "The bag has ended.", file=sys.stderr)
     return 0
+
+
+def _interrupt_once(*_: object) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise KeyboardInterrupt

@@ -12,9 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rclpy
 from rclpy.node import Node
-from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import PointCloud2
 from sensor_msgs_py.point_cloud2 import read_points
 from tf2_msgs.msg import TFMessage
@@ -24,7 +22,7 @@ from v3reg_ros.evaluation.trajectory import Trajectory
 from v3reg_ros.ros.bag_reader import Bag
 from v3reg_ros.ros.conversions import matrix_of, seconds_of
 from v3reg_ros.ros.loopback import stay_on_loopback
-from v3reg_ros.ros.player import Player
+from v3reg_ros.ros.player import Player, own_node
 from v3reg_ros.ros.settings import NodeConfig, parameter_file
 
 _MOST_POINTS = 3_000_000
@@ -92,20 +90,15 @@ def replay(
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "parameters.yaml")
         path.write_text(parameter_file({**parameters, "diagnostics_period": 0.5 if rate else 0.02}))
-        with launched(f"params_file:={path}", "use_sim_time:=true") as process:
+        with launched(f"params_file:={path}", "use_sim_time:=true") as process, own_node("v3reg_demo") as node:
 
             def alive() -> None:
                 if process.poll() is not None:
                     raise OSError("the node has stopped: its last lines above say why")
 
-            rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-            try:
-                node = Node("v3reg_demo")
-                listener, player = Listener(node, config), Player(node, bag, alive)
-                player.connect()
-                player.play(rate, progress)
-                player.catch_up()
-                player.spin_until(lambda: False, 0.5)
-            finally:
-                rclpy.shutdown()
+            listener, player = Listener(node, config), Player(node, bag, alive)
+            player.connect()
+            player.play(rate, progress)
+            player.catch_up()
+            player.spin_until(lambda: False, 0.5)
     return listener, player.status

@@ -16,7 +16,7 @@ from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackRet
 from rclpy.task import Future
 from std_srvs.srv import Trigger
 
-from v3reg_ros.cli import one_line
+from v3reg_ros.errors import one_line
 from v3reg_ros.ros.diagnostics import status_of
 from v3reg_ros.ros.parameters import Parameters
 from v3reg_ros.ros.pipeline import load_registrar

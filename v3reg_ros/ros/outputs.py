@@ -23,7 +23,7 @@ from v3reg_ros.ros.drawings import correspondence_markers, keyframe_markers, mat
 from v3reg_ros.ros.images import image_message
 from v3reg_ros.ros.settings import NodeConfig
 
-_TOPICS = {
+TOPICS = {
     "odometry": Odometry,
     "path": Path,
     "aligned_cloud": PointCloud2,
@@ -45,7 +45,7 @@ class Outputs:
         self._config = config
         self.publishers = {
             name: node.create_publisher(kind, f"~/{name}", 10 if kind is Odometry else 1)
-            for name, kind in _TOPICS.items()
+            for name, kind in TOPICS.items()
         }
         self._shown: dict[str, tuple] = {}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import array
 import difflib
-from typing import Any, get_args
+from typing import Any
 
 from pydantic.fields import FieldInfo
 from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescriptor, SetParametersResult
@@ -12,7 +12,7 @@ from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from v3reg_ros.config import load_config
-from v3reg_ros.ros.settings import REGISTRAR, NodeConfig, bounds, leaves, node_config
+from v3reg_ros.ros.settings import REGISTRAR, NodeConfig, bounds, choices, leaves, node_config
 
 # Read each time that it is used. All others are read when the node is configured.
 _LIVE = {"map_path"}
@@ -80,6 +80,5 @@ def _describe(value: Any, field: FieldInfo) -> ParameterDescriptor:
         descriptor.integer_range = [IntegerRange(from_value=int(low), to_value=int(high))]
     elif type(value) is float:
         descriptor.floating_point_range = [FloatingPointRange(from_value=float(low), to_value=float(high))]
-    elif isinstance(value, str):
-        descriptor.additional_constraints = " or ".join(map(str, get_args(field.annotation)))
+    descriptor.additional_constraints = " or ".join(choices(field))
     return descriptor

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
@@ -12,6 +13,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.serialization import deserialize_message
+from rclpy.signals import SignalHandlerOptions
 from rosgraph_msgs.msg import Clock
 from rosidl_runtime_py.utilities import get_message
 from tf2_msgs.msg import TFMessage
@@ -28,6 +30,16 @@ _SETTLING = 1.2
 _LOST_AFTER = 5.0
 _CLOCK_PERIOD = 0.02
 _STREAMS = ("color", "depth", "points")
+
+
+@contextmanager
+def own_node(name: str, namespace: str = "") -> Iterator[Node]:
+    """A node for a command, where Ctrl-C is an ordinary KeyboardInterrupt."""
+    rclpy.init(args=[], signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        yield Node(name, namespace=namespace)
+    finally:
+        rclpy.shutdown()
 
 
 class Player:
@@ -103,8 +115,6 @@ class Player:
         while not done():
             if (left := deadline - time.monotonic()) <= 0:
                 return False
-            if not rclpy.ok(context=self._node.context):
-                raise KeyboardInterrupt
             self._alive()
             self._executor.spin_once(timeout_sec=min(left, 0.1))
         return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 import yaml
@@ -138,6 +138,11 @@ def bounds(field: FieldInfo) -> tuple[float | None, float | None]:
     """The lowest and highest value that a number may have."""
     found = {key: getattr(rule, key) for rule in field.metadata for key in ("ge", "gt", "le") if hasattr(rule, key)}
     return found.get("ge", found.get("gt")), found.get("le")
+
+
+def choices(field: FieldInfo) -> tuple[str, ...]:
+    """The values that a setting may have, where they are few."""
+    return get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
 
 
 def read_parameters(path: Path) -> dict[str, Any]:

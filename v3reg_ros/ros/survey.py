@@ -63,7 +63,8 @@ def survey(bag: Bag, given: Mapping[str, Any]) -> dict[str, Any]:
         choose("color_info", _calibrations(bag, color, firsts))
         found["rectified"] = "rect" in color.rpartition("/image")[2] or color.startswith("/kitti/")
     if sensor == "rgbd":
-        choose("depth_info", _calibrations(bag, ranging, firsts), needed=False)
+        aligned = len({frame_of(firsts[topic].header) for topic in (ranging, color) if topic in firsts}) == 1
+        choose("depth_info", _calibrations(bag, ranging, {} if aligned else firsts), needed=False)
     if "base_frame" not in given and ranging in firsts:
         found["base_frame"] = _base_frame(bag, frame_of(firsts[ranging].header))
     topics = {name: topic.lstrip("/") for name, topic in found.items() if name.startswith("topics.")}
@@ -99,10 +100,10 @@ def _choose(bag: Bag, role: str, given: Any, choices: list[str], needed: bool) -
 
 
 def _calibrations(bag: Bag, image: str, firsts: Mapping[str, Any]) -> list[str]:
-    """The camera_info beside an image, or else those in its frame."""
+    """The camera_info beside an image, or else those among the first messages that are in its frame."""
     raw = image.rpartition("/")[0] if image.endswith(COMPRESSED["depth"]) else image
     infos = [topic for topic in bag.topics(CAMERA_INFO) if topic in firsts]
-    beside = [topic for topic in infos if topic.rpartition("/")[0] == raw.rpartition("/")[0]]
+    beside = [topic for topic in bag.topics(CAMERA_INFO) if topic.rpartition("/")[0] == raw.rpartition("/")[0]]
     frame = frame_of(firsts[image].header) if image in firsts else None
     return beside or [topic for topic in infos if frame_of(firsts[topic].header) == frame]
 

@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from toy_maps import COVARIANCE, poses_of, ring, toy_keyframe, true_edge
+
+from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.mapping.motion import motion_of
+from v3reg_ros.mapping.pose_graph import Edge, relax, strain
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("far", [0, 3000])
+def test_a_loop_closure_takes_the_drift_out(seed, far):
+    keyframes, truths = ring(40, seed, start=motion_of(np.array([far, far, 0, 0, 0, 0.0])))
+    gap = np.linalg.norm(poses_of(keyframes)[-1, :3, 3] - truths[-1, :3, 3])
+    assert keyframes.close_loop(true_edge(truths, 39, 0))
+    assert np.linalg.norm(poses_of(keyframes)[-1, :3, 3] - truths[-1, :3, 3]) < gap / 4
+    np.testing.assert_allclose(poses_of(keyframes)[0], truths[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("wrong", [[5, 0, 0, 0, 0, 0], [0, 0, 0, 0, 0, np.pi / 2], [0, 0, 0, np.pi, 0, 0]])
+def test_a_bad_edge_is_refused_and_moves_nothing(wrong):
+    keyframes, truths = ring(40)
+    before, right = poses_of(keyframes), true_edge(truths, 39, 0)
+    assert not keyframes.close_loop(Edge(39, 0, right.T_target_source @ motion_of(np.array(wrong, float)), COVARIANCE))
+    np.testing.assert_array_equal(poses_of(keyframes), before)
+    assert keyframes.close_loop(right)
+
+
+def test_the_solver_reads_a_covariance_as_translation_first_in_the_sources_frame():
+    T = motion_of(np.array([1, 2, 0, 0, 0, np.pi / 2]))
+    sure = Edge(1, 0, T, 1e-4 * np.eye(6))
+    # Surer than the other edge along the source's x, and unsure in every other direction.
+    other = Edge(1, 0, T @ motion_of(np.array([0.1, 0.1, 0, 0, 0, 0])), np.diag([1e-8, 1, 1, 1, 1, 1]))
+    solved = relax({0: np.eye(4), 1: T}, [sure, other])
+    np.testing.assert_allclose((invert(T) @ solved[1])[:3, 3], [0.1, 0, 0], atol=1e-3)
+    assert strain(solved, [sure, other]) == pytest.approx(100, rel=0.02)
+
+
+def test_a_segment_that_meets_the_map_moves_onto_it():
+    keyframes, _ = ring(5)
+    rng = np.random.default_rng(0)
+    step, meeting = motion_of(rng.normal(size=6)), motion_of(rng.normal(size=6))
+    first, second = toy_keyframe(np.eye(4), rng, segment=1), toy_keyframe(step, rng, segment=1)
+    keyframes.add(first), keyframes.add(second)
+    keyframes.link(Edge(second.id, first.id, step, COVARIANCE))
+    before = poses_of(keyframes)[:5]
+    assert keyframes.close_loop(Edge(2, second.id, meeting, COVARIANCE))
+    assert keyframes.segments() == {0}
+    np.testing.assert_array_equal(poses_of(keyframes)[:5], before)
+    np.testing.assert_allclose(first.pose @ step @ meeting, before[2], atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_eviction_keeps_the_trajectory_and_a_connected_graph(seed):
+    keyframes, truths = ring(20, seed)
+    keyframes.close_loop(true_edge(truths, 19, 0))
+    trajectory, spared = keyframes.trajectory()[1], keyframes.keyframes[7]
+    while choice := keyframes.most_redundant([spared]):
+        keyframes.remove(*choice)
+        reached = [0]
+        for name in reached:
+            reached += [other for other in keyframes.links[name] if other not in reached]
+        assert sorted(reached) == list(keyframes.keyframes)
+        poses = {name: keyframe.pose for name, keyframe in keyframes.keyframes.items()}
+        assert strain(poses, keyframes.edges(poses)) < 38
+    assert list(keyframes.keyframes) == [0, 7]
+    assert keyframes.nbytes == sum(keyframe.nbytes for keyframe in keyframes.keyframes.values())
+    np.testing.assert_allclose(keyframes.trajectory()[1], trajectory, atol=1e-9)
+
+
+def test_the_keyframe_that_repeats_another_goes_first():
+    keyframes, _ = ring(10)
+    twin = toy_keyframe(keyframes.keyframes[4].pose, np.random.default_rng(0))
+    keyframes.add(twin)
+    keyframes.link(Edge(twin.id, 4, np.eye(4), COVARIANCE))
+    assert keyframes.most_redundant([]) == (twin, keyframes.keyframes[4])
+
+
+def test_retrieval_ranks_by_likeness():
+    keyframes, _ = ring(30)
+    assert keyframes.most_alike(keyframes.keyframes[17].descriptor + 0.01)[0].id == 17
+
+
+def test_a_thinned_trajectory_still_ends_at_the_latest_pose():
+    stamps, _ = ring(30)[0].trajectory(most=7)
+    assert len(stamps) <= 7 and stamps[-1] == 29 and (np.diff(stamps) > 0).all()

@@ -1,0 +1,200 @@
+import copy
+import dataclasses
+import itertools
+
+import numpy as np
+import pytest
+import walks
+from walks import assert_near, true_base
+
+from v3reg_ros import Frame, Registrar
+from v3reg_ros.datasets import synthetic
+from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.mapping.keyframe_map import KeyframeMap
+from v3reg_ros.mapping.map_file import Snapshot, load_map, refresh_descriptors
+from v3reg_ros.mapping.mapper import keyframe_budget
+from v3reg_ros.mapping.motion import T_BODY_OPTICAL, motion_of, twist_of
+from v3reg_ros.mapping.settings import MappingConfig
+from v3reg_ros.mapping.state import State
+from v3reg_ros.mapping.tracker import Observation, Tracker
+
+PERIOD = 0.2
+COVERED = Frame.from_rgbd(np.zeros((240, 320, 3), np.uint8), np.zeros((240, 320), np.uint16), walks.CAMERA.intrinsics)
+
+
+class Walker:
+    """Shows a tracker one frame after another, each a step's number or a frame."""
+
+    def __init__(self, path=None, registrar=None, **settings):
+        config = MappingConfig(**settings)
+        self.map = load_map(path, config) if path else KeyframeMap(config)
+        self.tracker, self._clock = Tracker(registrar or walks.registrar(), self.map), itertools.count(1, PERIOD)
+
+    def see(self, what, T_odom_base=None):
+        frame = what if isinstance(what, Frame) else walks.view(what).frame()
+        update = self.tracker.step(Observation(frame, next(self._clock), T_BODY_OPTICAL, T_odom_base))
+        self.tracker.maintain()
+        return update.estimate
+
+
+@pytest.fixture(scope="module")
+def walked():
+    walker = Walker()
+    return walker, {step: walker.see(step) for step in range(0, 17)}
+
+
+@pytest.fixture(scope="module")
+def saved(walked, tmp_path_factory):
+    path = tmp_path_factory.mktemp("maps") / "room.v3map"
+    Snapshot.of(walked[0].map).write(path)
+    return path
+
+
+def test_it_follows_a_walk_from_a_map_that_starts_at_the_base(walked):
+    walker, estimates = walked
+    np.testing.assert_allclose(estimates[0].T_map_base, np.eye(4), atol=1e-9)
+    for step, estimate in estimates.items():
+        assert_near(estimate.T_map_base, true_base(step))
+    assert 3 <= len(walker.map) <= 9 and walker.tracker.state is State.TRACKING
+
+
+def test_the_velocity_is_the_bases_own(walked):
+    estimates = walked[1]
+    assert estimates[0].velocity is None
+    np.testing.assert_allclose(estimates[3].velocity, twist_of(true_base(3, first=2)) / PERIOD, atol=0.08)
+    assert (np.linalg.eigvalsh(estimates[3].velocity_covariance) > 0).all()
+
+
+def test_a_covered_lens_gives_no_pose_and_tracking_resumes():
+    walker = Walker(patience=0)
+    assert walker.see(COVERED) is None and walker.tracker.state is State.WAITING
+    walker.see(0), walker.see(1)
+    assert [walker.see(COVERED) for _ in range(4)] == [None] * 4
+    assert walker.tracker.state is State.LOST and len(walker.map) == 1
+    assert_near(walker.see(3).T_map_base, true_base(3))
+    assert walker.tracker.counts["losses"] == walker.tracker.counts["recoveries"] == 1
+
+
+def test_after_being_carried_the_map_takes_the_jump_and_odom_does_not(saved):
+    walker = Walker(saved)
+    before = walker.see(1)
+    assert_near(before.T_map_base, true_base(1))
+    walker.see(COVERED)
+    after = walker.see(15)
+    assert_near(after.T_map_base, true_base(15))
+    np.testing.assert_allclose(after.T_odom_base, before.T_odom_base, atol=1e-9)
+
+
+def test_an_unknown_place_starts_a_segment_that_joins_the_map_when_they_meet(saved):
+    walker = Walker(saved, patience=0)
+    assert [walker.see(32), walker.see(32)] == [None, None]
+    estimates = {step: walker.see(step) for step in range(32, 15, -2)}
+    assert estimates[32].T_map_base is None and walker.map.segments() == {0}
+    assert_near(estimates[16].T_map_base, true_base(16))
+    assert_near(estimates[16].T_odom_base, true_base(16, first=32), metres=0.1, degrees=3)
+    assert_near(walker.map.trajectory()[1][17], true_base(32), metres=0.15, degrees=4)
+
+
+def test_localising_only_never_changes_the_map_or_places_another_room(saved):
+    walker = Walker(saved, localize_only=True, patience=0, candidates=3)
+    before = Snapshot.of(walker.map).manifest
+    assert [walker.see(walks.elsewhere("room", seed).frame()) for seed in range(3)] == [None] * 3
+    for step in range(14, 4, -2):
+        assert_near(walker.see(step).T_map_base, true_base(step))
+    assert Snapshot.of(walker.map).manifest == before
+
+
+def test_a_hint_is_checked_and_never_trusted(saved):
+    walker = Walker(saved, localize_only=True, candidates=1)
+    # With these descriptors, a search on its own would try the wrong end of the walk.
+    for keyframe in walker.map.keyframes.values():
+        keyframe.descriptor = np.zeros_like(keyframe.descriptor)
+    walker.tracker.suggest(true_base(2))
+    assert walker.see(16) is None
+    walker.tracker.suggest(true_base(16) @ motion_of(np.array([0.3, -0.2, 0, 0, 0, 0.2])))
+    assert_near(walker.see(16).T_map_base, true_base(16))
+
+
+def test_the_robots_own_odometry_is_kept_and_its_drift_goes_to_map_to_odom():
+    walker, start = Walker(), motion_of(np.array([5, -3, 0, 0, 0, 1.0]))
+    for step in range(0, 8, 2):
+        odometry = start @ true_base(step) @ motion_of(step * np.array([0.02, 0, 0, 0, 0, 0.01]))
+        estimate = walker.see(step, odometry)
+        np.testing.assert_allclose(estimate.T_odom_base, odometry, atol=1e-9)
+        assert_near(estimate.T_map_base, true_base(step))
+
+
+def test_walking_the_same_way_again_adds_no_keyframes(saved):
+    walker = Walker(saved)
+    before = len(walker.map)
+    for step in range(16, 0, -1):
+        assert_near(walker.see(step).T_map_base, true_base(step))
+    assert len(walker.map) == before
+
+
+@pytest.mark.slow
+def test_a_full_turn_closes_its_loop_while_odom_stays_smooth():
+    walker = Walker()
+    estimates = [walker.see(step) for step in range(0, 63, 3)]
+    assert any(edge.source - edge.target > len(walker.map) / 2 for edge in walker.map.edges(walker.map.keyframes))
+    assert_near(estimates[-1].T_map_base, true_base(60), metres=0.03, degrees=1)
+    for index, (before, after) in enumerate(itertools.pairwise(estimates)):
+        assert_near(invert(before.T_odom_base) @ after.T_odom_base, true_base(3 * index + 3, first=3 * index))
+
+
+def test_the_memory_budget_holds_while_tracking_goes_on():
+    walker = Walker(memory=1)
+    for step in range(0, 20, 3):
+        assert_near(walker.see(step).T_map_base, true_base(step), metres=0.08, degrees=2)
+        assert walker.map.nbytes <= keyframe_budget(walker.map.config)
+    assert walker.tracker.counts["evicted"] and len(walker.map.trajectory()[0]) == 7
+
+
+def test_a_keyframe_on_request_stays_even_beside_another():
+    walker = Walker()
+    walker.see(0)
+    walker.tracker.request_keyframe()
+    walker.see(0), walker.see(0)
+    assert len(walker.map) == 2
+
+
+def test_a_search_registers_as_few_times_in_a_large_map_as_in_a_small_one(saved):
+    class Counting(Registrar):
+        calls = 0
+
+        def register(self, *arguments):
+            self.calls += 1
+            return super().register(*arguments)
+
+    registrar = Counting.from_preset("indoor", device="cpu")
+    walker = Walker(saved, registrar, localize_only=True, candidates=2)
+    for keyframe in list(walker.map.keyframes.values()) * 200:
+        walker.map.add(dataclasses.replace(copy.copy(keyframe), id=-1))
+    assert_near(walker.see(8).T_map_base, true_base(8))
+    assert len(walker.map) > 500 and registrar.calls <= 4
+
+
+def test_a_map_still_serves_after_the_network_changes(saved):
+    assert not refresh_descriptors(Walker(saved).map, walks.registrar())
+    other = Registrar.from_preset("indoor", device="cpu")
+    walker = Walker(saved, other, localize_only=True)
+    for keyframe in walker.map.keyframes.values():
+        keyframe.descriptor = np.ones(7, np.float32)
+    assert refresh_descriptors(walker.map, other)
+    assert_near(walker.see(9).T_map_base, true_base(9))
+
+
+@pytest.mark.parametrize("kind", ["blank_wall", "corridor"])
+def test_sliding_along_a_wall_is_never_a_confident_wrong_pose(kind):
+    place, walker = walks.scene(kind, 0), Walker()
+    start = walks.elsewhere(kind).T_world_sensor
+    along = np.eye(4)
+    along[:3, 3] = 0.4 * (np.diff(place.roam, axis=0)[0] == np.diff(place.roam, axis=0).max())
+    first = walker.see(synthetic.render(place, start, walks.CAMERA).frame())
+    second = walker.see(synthetic.render(place, along @ start, walks.CAMERA).frame())
+    if first and second:
+        truth = T_BODY_OPTICAL @ invert(start) @ along @ start @ invert(T_BODY_OPTICAL)
+        error = twist_of(invert(second.T_map_base) @ truth)
+        assert np.linalg.norm(error[:3]) < 0.1 or error @ np.linalg.solve(second.covariance, error) < 38
+    else:
+        assert walker.tracker.state is not State.TRACKING or first is None

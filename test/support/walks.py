@@ -1,0 +1,58 @@
+"""Rendered frames and registrars that the tests of the tracker and the node share, each made once."""
+
+import dataclasses
+from functools import cache
+
+import numpy as np
+
+from v3reg_ros import Registrar
+from v3reg_ros.datasets import synthetic
+from v3reg_ros.datasets.synthetic.demo import living_room
+from v3reg_ros.datasets.synthetic.viewpoints import draw_pose
+from v3reg_ros.geometry.transforms import invert, rotation_angle
+from v3reg_ros.mapping.motion import T_BODY_OPTICAL
+
+CAMERA = synthetic.Camera(320, 240, blur=0.5, exposure=0.5)
+LIDAR = synthetic.Lidar(beams=32, steps=720)
+room = cache(living_room)
+scene = cache(synthetic.make_scene)
+
+
+@cache
+def registrar(preset="indoor"):
+    return Registrar.from_preset(preset, device="cpu")
+
+
+@cache
+def view(step):
+    """A camera that pans and drifts across a living room: 6 degrees and 3 cm a step, and once round in 60."""
+    angle = np.radians(6 * step)
+    position = (0.1 + 0.3 * np.cos(angle), -0.5 + 0.3 * np.sin(angle), 1.45)
+    return synthetic.render(room(), synthetic.pose(CAMERA, position, 2.2 - angle, -0.28), CAMERA)
+
+
+@cache
+def elsewhere(kind, seed=0):
+    other = scene(kind, seed)
+    return synthetic.render(other, draw_pose(other, CAMERA, np.random.default_rng(seed)), CAMERA)
+
+
+@cache
+def scan(step):
+    """A car's LiDAR and camera, 0.8 m a step."""
+    return synthetic.street_sequence(frames=8, seed=1, sensor=LIDAR)[step]
+
+
+def true_base(step, first=0):
+    """The camera's body at a step, in a map that starts at step `first`."""
+    start, now = (view(each).T_world_sensor @ invert(T_BODY_OPTICAL) for each in (first, step))
+    return invert(start) @ now
+
+
+def assert_near(found, truth, metres=0.05, degrees=1.5):
+    error = invert(truth) @ found
+    assert np.linalg.norm(error[:3, 3]) < metres and np.degrees(rotation_angle(error)) < degrees, error
+
+
+def recording(steps, period=0.2):
+    return [dataclasses.replace(view(step), stamp=100 + index * period) for index, step in enumerate(steps)]
