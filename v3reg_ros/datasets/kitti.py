@@ -1,6 +1,7 @@
 """KITTI's odometry and raw layouts. Points and poses are the LiDAR's, and the world's z is up."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +70,7 @@ def open_kitti_raw(folder: Path) -> Sequence:
         T_imu_lidar = invert(_Calibration(day / "calib_imu_to_velo.txt").transform())
         T_earth_lidar = _gps_poses(np.array([read_table(path, 30)[0] for path in packets.values()])) @ T_imu_lidar
         poses = dict(zip(packets, invert(T_earth_lidar[0]) @ T_earth_lidar, strict=True))
-    return _sequence(folder.name, scans, camera, stamps, poses.get)
+    return replace(_sequence(folder.name, scans, camera, stamps, poses.get), rough_poses=True)
 
 
 class _Calibration:

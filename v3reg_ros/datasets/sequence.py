@@ -57,6 +57,7 @@ class Sequence:
     poses: each sample's T_world_sensor, or None.
     load: reads or renders the sample at an index from 0.
     incomplete: the names of frames that are left out because one of their files is missing.
+    rough_poses: the poses are decimetres off, as a GPS gives them, so refine them before judging by them.
     """
 
     name: str
@@ -66,6 +67,7 @@ class Sequence:
     poses: tuple[np.ndarray | None, ...]
     load: Callable[[int], Sample]
     incomplete: tuple[str, ...] = ()
+    rough_poses: bool = False
 
     def __len__(self) -> int:
         return len(self.names)

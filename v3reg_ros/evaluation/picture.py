@@ -199,7 +199,7 @@ def _tint_unseen(colors: np.ndarray, heights: np.ndarray) -> np.ndarray:
 
 
 def _splat(canvas: np.ndarray, camera: _Camera, points: np.ndarray, colors: np.ndarray, spacing: np.ndarray) -> None:
-    """Draw each point as a disc that reaches its neighbours, the nearest on top."""
+    """Draw each point as a disc that reaches its neighbours, the nearest on top. Strays stay small."""
     height, width = canvas.shape[:2]
     pixels, depth = camera.project(points)
     inside = np.flatnonzero((depth > 0) & (pixels >= 0).all(axis=1) & (pixels < [width, height]).all(axis=1))
@@ -207,7 +207,9 @@ def _splat(canvas: np.ndarray, camera: _Camera, points: np.ndarray, colors: np.n
         return
     order = inside[np.argsort(depth[inside])]
     (columns, rows), depth, colors = pixels[order].astype(int).T, depth[order], colors[order]
-    wanted = 0.7 * np.minimum(spacing[order], 1.6 * np.median(spacing)) * camera.scale / depth
+    usual = np.median(spacing)
+    wanted = 0.7 * np.where(spacing > 2.2 * usual, 0.6 * usual, np.minimum(spacing, 1.5 * usual))[order]
+    wanted *= camera.scale / depth
     sizes = np.searchsorted(_DISC_RADII[:-1], wanted)
     # A minimum filter over each point's rank in depth is a z-buffer for discs of one size.
     front = np.full((height, width), len(order), dtype=np.float32)
