@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, is_dataclass
-from functools import cached_property
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from v3reg_ros.geometry.se3 import apply
 from v3reg_ros.geometry.surface import Surface
 from v3reg_ros.geometry.transforms import invert, transform_points
 from v3reg_ros.geometry.voxels import fit_voxel
-from v3reg_ros.model.network import Features
+from v3reg_ros.model.network import Features, V3Reg
 from v3reg_ros.pose.scene import Scene
 
 # Beyond this many points, more only fall into the same voxels.
@@ -106,8 +105,9 @@ class Encoding:
     T_working_sensor: np.ndarray
     features: Features | None
     scene: Scene | None
+    network: V3Reg
 
-    @cached_property
+    @property
     def nbytes(self) -> int:
         """The memory that it holds."""
         return sum({id(array): array.nbytes for array in _arrays(self)}.values())
@@ -129,5 +129,5 @@ def _arrays(value: Any) -> Iterator[np.ndarray | Tensor]:
     if isinstance(value, np.ndarray | Tensor):
         yield value
     elif is_dataclass(value):
-        for field in fields(value):
-            yield from _arrays(getattr(value, field.name))
+        for part in list(vars(value).values()):
+            yield from _arrays(part)

@@ -2,38 +2,55 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
 
-from v3reg_ros.config import Config, load_config
+from v3reg_ros.config import Config, load_config, locate_weights
+from v3reg_ros.device import choose_device
 from v3reg_ros.encoding import Encoding, Geometry, colored_points
-from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.transforms import as_rigid, invert, transform_points
+from v3reg_ros.frame import Frame, View
+from v3reg_ros.geometry.transforms import adjoint, as_rigid, invert, transform_points
 from v3reg_ros.model.backbone import Backbone, locate_backbone
 from v3reg_ros.model.network import V3Reg
+from v3reg_ros.model.weights import load_weights
+from v3reg_ros.pose.calibration import load_calibration
+from v3reg_ros.pose.estimator import Estimator
+from v3reg_ros.pose.judgement import Verdict
+from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Scene
-from v3reg_ros.pose.search import W, search
-from v3reg_ros.pose.shading import Shading
-from v3reg_ros.registration import Correspondences, Reason, Registration
+from v3reg_ros.pose.shading import Shading, shows_anything
+from v3reg_ros.pose.verification import INLIER_RADIUS
+from v3reg_ros.registration import Correspondences, Registration
+from v3reg_ros.stopwatch import Stopwatch
 
 
 class Registrar:
+    """Encodes frames and registers them. It keeps nothing between calls, so threads may share one."""
+
     def __init__(
         self,
         config: Config,
         device: str = "auto",
-        weights: str | Path | None = None,
+        weights: Path | None = None,
         backbone_path: str | Path | None = None,
     ) -> None:
+        """Without `weights` the network is untrained. `from_preset` finds the shipped ones."""
         self.config = config
-        self.device = torch.device("cpu" if device == "auto" else device)
+        self.device = choose_device(device)
+        self.estimator = Estimator(config.pose, load_calibration(config.pose.calibration))
         self.backbone = Backbone(config.model.vision, locate_backbone(config.model.vision.backbone, backbone_path))
         self.network = V3Reg(config.model, self.backbone.width)
+        if weights:
+            load_weights(self.network, weights, self.backbone)
+        for module in (self.backbone, self.network):
+            module.requires_grad_(False).eval().to(self.device)
 
     @classmethod
     def from_preset(
@@ -44,66 +61,137 @@ class Registrar:
         backbone_path: str | Path | None = None,
         overrides: Mapping[str, Any] | None = None,
     ) -> Registrar:
-        return cls(load_config(preset, overrides), device, weights, backbone_path)
+        """preset: "indoor", "outdoor" or a YAML file. device: "auto", "cpu", "cuda" or "cuda:N".
+        weights: a file from `v3reg train`, or "untrained"; by default the preset's own.
+        backbone_path: a folder from `v3reg fetch`. overrides: settings by dotted name.
+        """
+        return cls(load_config(preset, overrides), device, locate_weights(preset, weights), backbone_path)
 
     def warm_up(self) -> None:
-        with torch.inference_mode():
-            self.backbone(np.zeros((480, 640, 3), np.uint8))
+        """Pay the one-off costs of a first call now, for a 4:3 camera."""
+        rows, columns = np.mgrid[:120, :160]
+        color = np.random.default_rng(0).integers(256, size=(12, 16), dtype=np.uint8).repeat(10, 0).repeat(10, 1)
+        depth = self.config.surface.voxel * (40 + 4 * np.sin(rows / 15) * np.cos(columns / 20))
+        frame = Frame.from_rgbd(color, depth, [[130, 0, 80], [0, 130, 60], [0, 0, 1]])
+        if width := self.config.model.sage.given_width:
+            frame = replace(frame, semantics=np.ones((len(frame.points), width)))
+        encoding = self.encode(frame)
+        self.register(encoding, encoding)
 
-    @torch.inference_mode()
     def encode(self, frame: Frame) -> Encoding:
-        geometry = Geometry.build(frame, self.config.surface, self.device)
-        if geometry is None:
-            return Encoding(
-                frame.points[:0],
-                np.zeros((0, 3), np.uint8),
-                np.zeros(self.backbone.width, np.float32),
-                np.eye(4),
-                None,
-                None,
-            )
-        tokens = [self.backbone(view.image) for view in frame.views]
-        features, visual = self.network.encode(geometry.surface, tokens, geometry.projectors, geometry.semantics)
-        shading = [
-            Shading(view.image, projector) for view, projector in zip(frame.views, geometry.projectors, strict=True)
-        ]
-        full = visual.new_zeros(len(geometry.surface.points), visual.shape[1]).index_copy_(0, features.kept, visual)
-        scene = Scene.build(geometry.surface, shading, full, geometry.ranges)
-        descriptor = torch.nn.functional.normalize(visual.mean(0), dim=0).cpu().numpy()
-        return Encoding(*colored_points(frame, geometry), descriptor, geometry.T_working_sensor, features, scene)
+        """Do all the work that depends on one frame alone."""
+        if not isinstance(frame, Frame):
+            raise ValueError(f"a {type(frame).__name__} cannot be encoded: give a Frame, such as Frame.from_rgbd's")
+        return self._encode(frame, Stopwatch(self.device))
 
     @torch.inference_mode()
     def register(
-        self, source: Frame | Encoding, target: Frame | Encoding, prior: np.ndarray | None = None
+        self, source: Frame | Encoding, target: Frame | Encoding, prior: ArrayLike | None = None
     ) -> Registration:
-        start = time.perf_counter()
-        a, b = (self.encode(item) if isinstance(item, Frame) else item for item in (source, target))
-        if a.features is None or b.features is None or a.scene is None or b.scene is None:
-            none = Correspondences(np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0), np.zeros(0, bool), np.zeros(0, int))
-            return Registration(np.eye(4), 0.0, Reason.TOO_FEW_POINTS, 0.0, 1e6 * np.eye(6), none, {"total": 0.0})
-        matches = self.network.match(a.features, b.features)
-        guess = (
-            None
-            if prior is None
-            else torch.tensor(b.T_working_sensor @ as_rigid(prior, "the prior") @ invert(a.T_working_sensor)).float()
-        )
-        T, evidence = search(
-            a.scene, b.scene, matches.source, matches.target, matches.scores, matches.patches, self.config.pose, guess
-        )
-        scores = (evidence.sum(1) @ W).tolist() + [0.0]
-        confidence = 1 - float(np.exp(-max(0.0, scores[0] - 1.3 * max(scores[1], 0)) / 10))
-        pose = invert(b.T_working_sensor) @ as_rigid(T[0].numpy(), "pose") @ a.T_working_sensor
-        p = transform_points(invert(a.T_working_sensor), a.scene.oriented[matches.source, :3].numpy())
-        q = transform_points(invert(b.T_working_sensor), b.scene.oriented[matches.target, :3].numpy())
-        found = Correspondences(
-            p,
-            q,
-            matches.scores.numpy(),
-            np.linalg.norm(transform_points(pose, p) - q, axis=1) < 2 * a.scene.voxel,
-            matches.patches.numpy(),
-        )
-        overlap = min(float(evidence[0, 0, 0]) / len(a.scene.coarse), float(evidence[0, 1, 0]) / len(b.scene.coarse))
-        reason = Reason.ACCEPTED if confidence >= self.config.pose.min_confidence else Reason.AMBIGUOUS
-        return Registration(
-            pose, confidence, reason, overlap, 1e-4 * np.eye(6), found, {"total": time.perf_counter() - start}
-        )
+        """Find T_target_source from scratch. A prior (4, 4) is one more candidate, checked like the rest."""
+        watch = Stopwatch(self.device)
+        guess = None if prior is None else as_rigid(prior, "the prior")
+        a, b = self._encoding(source, watch), self._encoding(target, watch)
+        with watch.stage("match"):
+            pair = self.match(a, b)
+        if pair is None:
+            return Registration.of_nothing(watch.timings())
+        frames = (a.T_working_sensor, b.T_working_sensor)
+        verdict = self.estimator.estimate(pair, None if guess is None else self._working(guess, *frames), watch)
+        return _registration(verdict, pair, *frames, watch)
+
+    @torch.inference_mode()
+    def track(self, source: Frame, target: Frame | Encoding, prior: ArrayLike) -> Registration:
+        """Refine and verify a prior (4, 4) that is within about two voxels, without the network.
+
+        It looks for no other pose, so it rejects what overlaps little: call `register` then.
+        """
+        watch = Stopwatch(self.device)
+        guess, key = as_rigid(prior, "the prior"), self._encoding(target, watch)
+        with watch.stage("geometry"):
+            source = _without_blank_views(source)
+            geometry = Geometry.build(source, self.config.surface, self.device)
+            if geometry is None or key.scene is None:
+                return Registration.of_nothing(watch.timings())
+            pair = Pair.unmatched(_scene(source.views, geometry, None), key.scene)
+        frames = (geometry.T_working_sensor, key.T_working_sensor)
+        return _registration(self.estimator.follow(pair, self._working(guess, *frames), watch), pair, *frames, watch)
+
+    @torch.inference_mode()
+    def match(self, source: Encoding, target: Encoding) -> Pair | None:
+        """The network's matches, as the pose stage takes them. None if there is nothing to match."""
+        if source.features is None or source.scene is None or target.features is None or target.scene is None:
+            return None
+        found = self.network.match(source.features, target.features)
+        return Pair.of(source.scene, target.scene, found.source, found.target, found.scores, found.patches)
+
+    def _encoding(self, item: Frame | Encoding, watch: Stopwatch) -> Encoding:
+        if isinstance(item, Frame):
+            return self._encode(item, watch)
+        if not isinstance(item, Encoding):
+            raise ValueError(f"a {type(item).__name__} cannot be registered: give a Frame or an Encoding")
+        if item.network is not self.network:
+            raise ValueError("the encoding was made by another registrar: encode the frame with this one")
+        return item
+
+    @torch.inference_mode()
+    def _encode(self, frame: Frame, watch: Stopwatch) -> Encoding:
+        with watch.stage("geometry"):
+            lit = _without_blank_views(frame)
+            geometry = Geometry.build(lit, self.config.surface, self.device)
+        if geometry is None:
+            nothing = np.zeros((0, 3), np.uint8), np.zeros(self.backbone.width, np.float32)
+            return Encoding(frame.points[:0], *nothing, np.eye(4), None, None, self.network)
+        with watch.stage("backbone"):
+            tokens = [self.backbone(view.image) for view in lit.views]
+        with watch.stage("features"):
+            features, visual = self.network.encode(geometry.surface, tokens, geometry.projectors, geometry.semantics)
+        with watch.stage("geometry"):
+            scene = _scene(lit.views, geometry, (features.kept, visual))
+            descriptor = torch.nn.functional.normalize(visual.sum(0), dim=0).cpu().numpy()
+            cloud = colored_points(frame, geometry)
+        return Encoding(*cloud, descriptor, geometry.T_working_sensor, features, scene, self.network)
+
+    def _working(self, T_target_source: np.ndarray, T_source: np.ndarray, T_target: np.ndarray) -> Tensor:
+        """A pose between the sensors, as one between their working frames."""
+        return torch.tensor(T_target @ T_target_source @ invert(T_source), dtype=torch.float32, device=self.device)
+
+
+def _without_blank_views(frame: Frame) -> Frame:
+    """With the lights off or the lens covered, tokens describe only noise."""
+    views = tuple(view for view in frame.views if shows_anything(view.image))
+    return frame if len(views) == len(frame.views) else replace(frame, views=views)
+
+
+def _scene(views: tuple[View, ...], geometry: Geometry, tokens: tuple[Tensor, Tensor] | None) -> Scene:
+    shading = [Shading(view.image, projector) for view, projector in zip(views, geometry.projectors, strict=True)]
+    return Scene.build(geometry.surface, shading, tokens, geometry.ranges)
+
+
+def _registration(
+    verdict: Verdict, pair: Pair, T_source: np.ndarray, T_target: np.ndarray, watch: Stopwatch
+) -> Registration:
+    """A verdict between working frames, as a result between sensors. T_source, T_target: each T_working_sensor."""
+    T_working = as_rigid(verdict.ranked[0].cpu().numpy(), "the pose")
+    first, second = (side[:, :3].cpu().numpy().astype(np.float64) for side in (pair.first, pair.second))
+    inliers = np.linalg.norm(transform_points(T_working, first) - second, axis=1) < INLIER_RADIUS * pair.voxel
+    matches = Correspondences(
+        transform_points(invert(T_source), first),
+        transform_points(invert(T_target), second),
+        pair.scores.cpu().numpy(),
+        inliers,
+        pair.patches.cpu().numpy(),
+    )
+    T_target_centre = np.eye(4)
+    T_target_centre[:3, 3] = verdict.centre.cpu().numpy()
+    to_source = adjoint(invert(T_working @ T_source) @ T_target_centre)
+    covariance = to_source @ verdict.covariance.cpu().numpy() @ to_source.T
+    return Registration(
+        T_target_source=invert(T_target) @ T_working @ T_source,
+        confidence=verdict.confidence,
+        reason=verdict.reason,
+        overlap=verdict.overlap,
+        covariance=(covariance + covariance.T) / 2,
+        correspondences=matches,
+        timings=watch.timings(),
+    )

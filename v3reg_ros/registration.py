@@ -1,5 +1,7 @@
 """The answer to one registration."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from enum import Enum
 
@@ -59,6 +61,12 @@ class Registration:
     covariance: np.ndarray
     correspondences: Correspondences
     timings: dict[str, float]
+
+    @classmethod
+    def of_nothing(cls, timings: dict[str, float]) -> Registration:
+        """The result for a frame with too few points."""
+        none = Correspondences(np.zeros((0, 3)), np.zeros((0, 3)), np.zeros(0), np.zeros(0, bool), np.zeros(0, int))
+        return cls(np.eye(4), 0.0, Reason.TOO_FEW_POINTS, 0.0, 1e6 * np.eye(6), none, timings)
 
     @property
     def accepted(self) -> bool:

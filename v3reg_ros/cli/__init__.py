@@ -14,12 +14,16 @@ from v3reg_ros.errors import one_line
 # The words that are typed, which joined by "_" name the module, and the line in the help.
 COMMANDS: dict[str, str] = {
     "demo": "launch the node, replay a recording to it, and draw the result",
+    "register": "align two frames or two cloud files",
+    "evaluate pairs": "measure recall, precision and time on pairs with true poses, beside other methods",
     "evaluate bag": "run a bag through the node's code, and report the trajectory's errors",
     "convert": "write a 3DMatch, TUM or KITTI folder as a rosbag2",
     "rig": "print the node's parameters for the topics and frames in a bag",
     "parameters": "print the node's parameters, with their defaults and ranges",
     "play": "replay a bag to the running node",
     "train": "train the network on recordings with poses, and on generated scenes",
+    "fetch": "save the backbone in a folder, for a robot that is offline",
+    "calibrate": "refit how poses are ranked, and their confidence and covariance",
     "export": "write a saved map's cloud, trajectory or picture",
 }
 _GROUPS = {"evaluate": "measure accuracy and speed on a bag or on pairs"}

@@ -21,12 +21,18 @@ def apply(T: Tensor, points: Tensor) -> Tensor:
     return points @ T[..., :3, :3].mT + T[..., None, :3, 3]
 
 
+def skew(vector: Tensor) -> Tensor:
+    """The matrices (..., 3, 3) that take the cross product with vectors (..., 3)."""
+    eye = torch.eye(3, dtype=vector.dtype, device=vector.device)
+    return torch.linalg.cross(eye.expand(*vector.shape[:-1], 3, 3), vector[..., None, :])
+
+
 def rotation(vector: Tensor) -> Tensor:
     """Rotations (..., 3, 3) from rotation vectors (..., 3), by Rodrigues' formula."""
     eye = torch.eye(3, dtype=vector.dtype, device=vector.device)
-    skew = torch.linalg.cross(eye.expand(*vector.shape[:-1], 3, 3), vector[..., None, :])
+    cross = skew(vector)
     turns = vector.norm(dim=-1)[..., None, None] / torch.pi
-    return eye + torch.sinc(turns) * skew + 0.5 * torch.sinc(turns / 2) ** 2 * (skew @ skew)
+    return eye + torch.sinc(turns) * cross + 0.5 * torch.sinc(turns / 2) ** 2 * (cross @ cross)
 
 
 def procrustes(source: Tensor, target: Tensor, weights: Tensor) -> Tensor:

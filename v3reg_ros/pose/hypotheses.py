@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
+from v3reg_ros.config import PoseConfig
 from v3reg_ros.geometry.consensus import consistent_poses, squared_errors
 from v3reg_ros.geometry.se3 import procrustes, separation
+from v3reg_ros.pose.pair import Pair
 
-_PATCH_POSES = 32
-_PATCH_MATCHES = 16
+_PATCH_POSES = 12
 
 
 def patch_poses(source: Tensor, target: Tensor, scores: Tensor, patches: Tensor, count: int) -> Tensor:
@@ -35,20 +36,23 @@ def local_to_global(source: Tensor, target: Tensor, scores: Tensor, patches: Ten
     return refit(poses[best][None], source, target, scores, radius, 5)[0]
 
 
-def propose_poses(source: Tensor, target: Tensor, scores: Tensor, patches: Tensor, count: int, voxel: float) -> Tensor:
-    """About `count` poses (H, 4, 4) from matched points with normals (M, 6), best first."""
+def consensus_poses(pair: Pair, config: PoseConfig) -> Tensor:
+    """Poses (H, 4, 4) from the best matches alone, which need no planes: by consistency, and by patch."""
+    source, target, scores, patches = (
+        it[: config.matches] for it in (pair.first, pair.second, pair.scores, pair.patches)
+    )
     local = patch_poses(source[:, :3], target[:, :3], scores, patches, _PATCH_POSES)
-    local = refit(local, source[:, :3], target[:, :3], scores, 2 * voxel, 1)
-    return torch.cat([consistent_poses(source, target, count, 1.3 * voxel), local])
+    local = refit(local, source[:, :3], target[:, :3], scores, 2 * pair.voxel, 1)
+    return torch.cat([consistent_poses(source, target, config.consensus_poses, 1.3 * pair.voxel), local])
 
 
-def best_distinct(T: Tensor, scores: Tensor, points: Tensor, apart: float, count: int) -> Tensor:
-    """Indices of up to `count` poses, best first, each of which puts points (N, 3) `apart` from all better ones."""
-    order = scores.argsort(descending=True, stable=True)
-    close = (separation(T[order], points) < apart).cpu().numpy()
+def best_distinct(T: Tensor, points: Tensor, apart: float, count: int) -> Tensor:
+    """Indices of up to `count` of the ranked poses, each of which puts points (N, 3) `apart` from all better ones."""
+    free = torch.ones(len(T), dtype=torch.bool).numpy()
+    distinct = (separation(T, points) >= apart).cpu().numpy()
     chosen: list[int] = []
-    taken = close[0] & False
-    while len(chosen) < count and not taken.all():
-        chosen.append(int(taken.argmin()))
-        taken |= close[chosen[-1]]
-    return order[chosen]
+    for index in range(len(T)):
+        if free[index] and len(chosen) < count:
+            chosen.append(index)
+            free &= distinct[index]
+    return torch.tensor(chosen, dtype=torch.long, device=T.device)

@@ -80,21 +80,20 @@ def refine(T: Tensor, pair: Pair, source: Surfels, target: Layer, steps: int, fi
         for total, term in zip((hessian[:, 3:, 3:], gradient[:, 3:]), alignment.equations(), strict=True):
             total.add_(term, alpha=_DIRECTION_WEIGHT * count)
         twist = -torch.linalg.solve_ex(hessian, gradient).result
-        T = turn_about(rotation(twist[:, 3:]), residuals.centre, twist[:, :3]) @ T
+        R, centre = rotation(twist[:, 3:]), residuals.centre
+        T = compose(R, twist[:, :3] + centre - (R @ centre[..., None])[..., 0]) @ T
     return T
 
 
-def turn_about(R: Tensor, centre: Tensor, shift: Tensor | float = 0.0) -> Tensor:
-    """The motions (H, 4, 4) that rotate by R (H, 3, 3) about each centre (H, 3), then shift."""
-    return compose(R, shift + centre - (R @ centre[..., None])[..., 0])
-
-
-def information(T: Tensor, source: Surfels, target: Layer, voxel: float) -> tuple[Tensor, Tensor]:
+def information(T: Tensor, pair: Pair, source: Surfels, target: Layer) -> tuple[Tensor, Tensor]:
     """What an average point of each overlap says about the pose (H, 6, 6), in a twist about its centre (H, 3).
 
     Noise in normals and gradients would pass for information along a blank wall. It is independent in the two
     frames, so it cancels when each frame supplies one of the two Jacobians.
     """
-    residuals = Residuals.of(T, source, target, voxel, _LAST_SLACK)
+    residuals = Residuals.of(T, source, target, pair.voxel, _LAST_SLACK)
     product = (residuals.jacobian(residuals.own) * residuals.weights[:, None]) @ residuals.jacobian(residuals.other).mT
-    return (product + product.mT) / (2 * source.data.shape[-1]), residuals.centre
+    hessian = (product + product.mT) / (2 * source.data.shape[-1])
+    alignment = Alignment.of(T, pair.source.directions, pair.target.directions, _DIRECTION_NOISE * _LAST_SLACK)
+    hessian[:, 3:, 3:] += _DIRECTION_WEIGHT * alignment.equations()[0]
+    return hessian, residuals.centre

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ from v3reg_ros.pose.shading import Shading, shade
 
 _BLUR = 0.4  # of a layer's spacing
 _TOKEN_WIDTH = 96
+_FEWEST_SEEN = 20
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,12 @@ class Layer:
 
     surfels: Tensor
     parent: Tensor
-    field: NearestField
     spacing: float
+
+    @cached_property
+    def field(self) -> NearestField:
+        """Built on first use, because only a target needs one."""
+        return NearestField.build(self.surfels[:3].T, self.spacing)
 
     def __len__(self) -> int:
         return self.surfels.shape[1]
@@ -69,8 +74,7 @@ class Layer:
 
     def sample(self, count: int) -> Tensor:
         """Up to `count` indices, spread evenly."""
-        count = min(count, len(self))
-        return torch.arange(count, device=self.surfels.device) * len(self) // count
+        return spread(len(self), count, self.surfels.device)
 
     def nearest(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """For positions (3, ...): a surfel near each, and its squared distance. Far ones get any surfel."""
@@ -82,34 +86,44 @@ class Layer:
 @dataclass(frozen=True)
 class Scene:
     """coarse: the surface's points. dense: twice as fine. oriented: (N, 6) the coarse points and normals.
-    tokens: (N, C) their unit appearance, zero where unseen.
+    tokens: (N, C) their unit appearance, zero where unseen. None without an image, and while tracking.
     free_space: what the sensor saw as empty, if its position is known.
     """
 
     coarse: Layer
     dense: Layer
     oriented: Tensor
-    tokens: Tensor
+    has_image: bool
+    tokens: Tensor | None
     free_space: RangeMap | None
     directions: Directions
 
     @classmethod
-    def build(cls, surface: Surface, views: Sequence[Shading], tokens: Tensor, ranges: RangeMap | None) -> Scene:
-        """tokens: (N, C) the backbone's, lifted onto the surface's points."""
+    def build(
+        cls, surface: Surface, views: Sequence[Shading], tokens: tuple[Tensor, Tensor] | None, ranges: RangeMap | None
+    ) -> Scene:
+        """tokens: indices (n,) of some of the surface's points, and the backbone's tokens (n, C) there."""
 
         def layer(points: Tensor, parent: Tensor, spacing: float) -> Layer:
             normals, upright = gather(surface.normals, parent), gather(~surface.ground, parent).float()[None]
             # A road is seen too flat for its markings to be placed, and they repeat.
             shading = shade(points, normals, views, _BLUR * spacing) * upright
             surfels = torch.cat([points.T, normals.T, shading, upright])
-            return Layer(surfels, parent.int(), NearestField.build(points, spacing), spacing)
+            return Layer(surfels, parent.int(), spacing)
 
-        own = torch.arange(len(surface.points), device=tokens.device)
+        own = torch.arange(len(surface.points), device=surface.points.device)
+        coarse = layer(surface.points, own, surface.voxel)
+        has_image = bool(Surfels(coarse.surfels).seen.sum() >= _FEWEST_SEEN)
+        narrow = None
+        if tokens is not None and has_image:
+            narrow = torch.nn.functional.normalize(tokens[1] @ _projection(tokens[1].shape[1], own.device), dim=1)
+            narrow = narrow.new_zeros(len(own), narrow.shape[1]).index_copy_(0, tokens[0], narrow)
         return cls(
-            coarse=layer(surface.points, own, surface.voxel),
+            coarse=coarse,
             dense=layer(surface.dense, surface.parent, surface.voxel / 2),
             oriented=torch.cat([surface.points, surface.normals], dim=1),
-            tokens=torch.nn.functional.normalize(tokens @ _projection(tokens.shape[1], tokens.device), dim=1),
+            has_image=has_image,
+            tokens=narrow,
             free_space=None if ranges is None else ranges.eroded(),
             directions=Directions.find(surface.normals),
         )
@@ -128,6 +142,12 @@ def _projection(width: int, device: torch.device) -> Tensor:
     """A fixed rotation onto fewer channels, which keeps cosines on average."""
     random = torch.randn(width, min(width, _TOKEN_WIDTH), generator=torch.Generator().manual_seed(0))
     return torch.linalg.qr(random).Q.to(device)
+
+
+def spread(total: int, count: int, device: torch.device) -> Tensor:
+    """Up to `count` of the indices below `total`, evenly spaced."""
+    count = min(count, total)
+    return torch.arange(count, device=device) * total // count
 
 
 def columns(table: Tensor, indices: Tensor) -> Tensor:

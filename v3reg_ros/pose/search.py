@@ -1,19 +1,90 @@
-"""From matches to a few refined, verified poses."""
+"""From matches to a few refined, verified poses: propose many, then spend more on ever fewer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import torch
-from v3reg_ros.pose.hypotheses import best_distinct, propose_poses
-from v3reg_ros.pose.refinement import near_overlap, refine
+from torch import Tensor
+
+from v3reg_ros.config import PoseConfig
+from v3reg_ros.pose.covariance import Uncertainty
+from v3reg_ros.pose.cues import Cues, evidence_cues, uncertainty_cues
+from v3reg_ros.pose.directions import quarter_turns
+from v3reg_ros.pose.hypotheses import best_distinct, consensus_poses
 from v3reg_ros.pose.pair import Pair
-from v3reg_ros.pose.verification import verify
-W = torch.tensor([0.0, 1.0])
-def search(a, b, i, j, scores, patches, config, prior):
-    p = Pair.of(a, b, i, j, scores, patches); v = p.voxel
-    def score(T, *args):
-        e = verify(T, p, *args); return e, 0.05 * e.upright + 3 * e.alike + e.same_edges - 1.4 * e.violating
-    T = propose_poses(p.first[:1000], p.second[:1000], scores[:1000], patches[:1000], 100, v)
-    T = T[best_distinct(T, score(T, a.coarse, b.coarse, 500, 2.0)[1], a.points, 2 * v, 12)]
-    if prior is not None: T = torch.cat([T, prior[None]])
-    T = refine(T, p, near_overlap(T, a.coarse, b.coarse, 1200, 200), b.coarse, 4, 4.0)
-    T = T[best_distinct(T, score(T, a.coarse, b.coarse, 1200, 1.3)[1], a.points, 2 * v, 4)]
-    T = refine(T, p, near_overlap(T, a.dense, b.dense, 4000, 800), b.dense, 4, 2.5)
-    e, s = score(T, a.dense, b.dense, 4000, 1.0); o = best_distinct(T, s, a.points, 3 * v, 4)
-    return T[o], torch.stack([e.touching, s], 1)[o][:, None].expand(-1, 2, -1)
+from v3reg_ros.pose.refinement import information, near_overlap, refine
+from v3reg_ros.pose.verification import Evidence, verify
+from v3reg_ros.pose.voting import vote
+
+# Scores the poses (H, 4, 4) of a step, named as in `calibration.Coefficients`, by their cues.
+Ranking = Callable[[str, Tensor, Cues], Tensor]
+
+_SAME_POSE = 2.0  # voxels
+# A pose this far behind the best, in log odds, does not catch up by being refined.
+_HOPELESS = 12.0
+_FEWEST_SHORTLISTED = 4
+_REMATCHED_ROTATIONS = 3
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Refined poses T (H, 4, 4) and all that is known of each."""
+
+    T: Tensor
+    evidence: Evidence
+    uncertainty: Uncertainty
+    cues: Cues
+
+
+def propose(pair: Pair, config: PoseConfig) -> Tensor:
+    """Poses (H, 4, 4) from groups of consistent matches, and from votes under the rotations that align planes."""
+    rotations = quarter_turns(pair.source.directions, pair.target.directions)
+    return torch.cat([consensus_poses(pair, config), _voted(pair, rotations, 3.5, config.voted_poses)])
+
+
+def rematch(pair: Pair, T: Tensor, config: PoseConfig) -> Tensor:
+    """New poses from matching again under the best poses (H, 4, 4).
+
+    A near miss has the rotation right and has slid. Only matches whose normals agree with it vote.
+    """
+    return _voted(pair, T[:_REMATCHED_ROTATIONS, :3, :3], 2.5, config.voted_poses // 3 + 1)
+
+
+def shortlist(T: Tensor, pair: Pair, rank: Ranking, config: PoseConfig, prior: Tensor | None = None) -> Tensor:
+    """The finalists among proposed poses (H, 4, 4), coarsely refined. A prior competes with them as an equal."""
+    source, target = pair.source.coarse, pair.target.coarse
+    scores = rank("proposed", T, evidence_cues(verify(T, pair, source, target, 450, slack=2.0)))
+    T = _best(T, scores, pair, _FEWEST_SHORTLISTED, config.shortlist)
+    T = settle(T if prior is None else torch.cat([T, prior[None]]), pair, 160)
+    scores = rank("shortlisted", T, evidence_cues(verify(T, pair, source, target, 1200, slack=1.3)))
+    return _best(T, scores, pair, 2, config.finalists)
+
+
+def settle(T: Tensor, pair: Pair, points: int) -> Tensor:
+    """Pull rough poses (H, 4, 4) onto the target's coarse surface."""
+    source, target = pair.source.coarse, pair.target.coarse
+    return refine(T, pair, near_overlap(T, source, target, 1200, points), target, steps=4, first_slack=4.0)
+
+
+def examine(T: Tensor, pair: Pair) -> Candidates:
+    """Refine settled poses (H, 4, 4) on the dense surfaces, and gather the evidence on each."""
+    source, target = pair.source.dense, pair.target.dense
+    shared = near_overlap(T, source, target, 4000, max(500, 2400 // len(T)))
+    T = refine(T, pair, shared, target, steps=3, first_slack=2.5)
+    evidence = verify(T, pair, source, target, 4000, slack=1.0)
+    uncertainty = Uncertainty.of(T, *information(T, pair, shared, target), pair.source.points, pair.voxel)
+    return Candidates(T, evidence, uncertainty, evidence_cues(evidence) | uncertainty_cues(uncertainty))
+
+
+def _voted(pair: Pair, rotations: Tensor, cell: float, count: int) -> Tensor:
+    T = vote(rotations, *pair.ballots, pair.target.directions.frame, cell * pair.voxel, 2 * count)
+    return T[best_distinct(T, pair.source.points, 0.75 * _SAME_POSE * pair.voxel, count)]
+
+
+def _best(T: Tensor, scores: Tensor, pair: Pair, fewest: int, most: int) -> Tensor:
+    scores, order = scores.sort(descending=True, stable=True)
+    chosen = best_distinct(T[order], pair.source.points, _SAME_POSE * pair.voxel, most)
+    hopeful = int((scores[chosen] > scores[0] - _HOPELESS).sum())
+    return T[order[chosen[: max(fewest, hopeful)]]]

@@ -12,9 +12,17 @@ from v3reg_ros.geometry.projection import Projector, sample
 
 _PIXELS = 80_000
 _OCTAVES = 6
-SURROUND = 1.5
+_SURROUND = 1.5  # octaves
 # Added before the logarithm, so that noise in the dark does not pass for texture.
 _BLACK = 20.0
+_LEAST_CONTRAST = 3.0  # grey levels
+
+
+def shows_anything(image: np.ndarray) -> bool:
+    """Whether an image (H, W, 3) holds more than a flat tone and pixel noise."""
+    step = max(1, min(image.shape[:2]) // 60)
+    thumbnail = cv2.resize(image[::step, ::step], (16, 12), interpolation=cv2.INTER_AREA)
+    return bool(thumbnail.std(axis=(0, 1)).max() > _LEAST_CONTRAST)
 
 
 class Shading:
@@ -53,7 +61,7 @@ class Shading:
             return (1 - (position - levels).abs()).relu()
 
         octave = octave.clamp(0, _OCTAVES - 2)
-        weights = share(octave) - share((octave + SURROUND).clamp_max(_OCTAVES - 1))
+        weights = share(octave) - share((octave + _SURROUND).clamp_max(_OCTAVES - 1))
         value, du, dv = (torch.stack([sample(image, coordinates) for image in self.octaves]) * weights[:, None]).sum(0)
         along_ray = -(du * coordinates[:, 0] + dv * coordinates[:, 1])
         gradient = matrix.T @ torch.stack([du, dv, along_ray]) / depth

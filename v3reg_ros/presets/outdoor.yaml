@@ -5,6 +5,8 @@ surface:
   max_points: 9000
   max_range: 80.0
   match_ground: false
+pose:
+  calibration: outdoor
 model:
   vision:
     tokens: 432

@@ -1,0 +1,1 @@
+"""Fitting the pose stage's coefficients to searches whose truth is known."""

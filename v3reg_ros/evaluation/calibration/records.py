@@ -1,0 +1,93 @@
+"""What the search saw on each pair, beside how wrong each pose was."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from v3reg_ros.evaluation.calibration.trials import ELSEWHERE, Trial
+from v3reg_ros.geometry.se3 import apply, inverse, separation
+from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.pose.cues import Cues
+from v3reg_ros.pose.pair import Pair
+from v3reg_ros.pose.search import examine, propose, shortlist
+from v3reg_ros.registrar import Registrar
+
+# One row a pair, by "step/cue", with poses along the second axis. A pose that is only padding has excess NaN.
+Records = dict[str, Tensor]
+
+FORMAT = "v3reg_ros.calibration_records.1"
+# The RMSE, in metres, under which a pose is right. Outdoors it stands for 0.6 m at the sensor.
+_RIGHT = {False: 0.2, True: 0.8}
+
+
+def record(registrar: Registrar, trial: Trial, outdoor: bool) -> Records:
+    """Search every pair of a trial. "excess" is a pose's error over the largest that is right."""
+    encodings = {name: registrar.encode(frame) for name, (frame, _) in trial.frames.items()}
+    rows = []
+    for listed in trial.pairs:
+        source, target = encodings[listed.source], encodings[listed.target]
+        if (pair := registrar.match(source, target)) is None:
+            continue
+        T_world_source, T_world_target = trial.frames[listed.source][1], trial.frames[listed.target][1]
+        truth = target.T_working_sensor @ invert(T_world_target) @ T_world_source @ invert(source.T_working_sensor)
+        limit = _RIGHT[outdoor] * min(1.0, 1.5 * pair.voxel / registrar.config.surface.voxel)
+        rows.append(
+            _search(registrar, pair, pair.scores.new_tensor(truth), 1e-9 if listed.band == ELSEWHERE else limit)
+        )
+    return join({name: values[None].cpu() for name, values in row.items()} for row in rows)
+
+
+@torch.inference_mode()
+def _search(registrar: Registrar, pair: Pair, truth: Tensor, limit: float) -> Records:
+    fitted, config, row = registrar.estimator.coefficients(pair), registrar.config.pose, {}
+    points = pair.source.points[::8]
+
+    def rank(step: str, T: Tensor, cues: Cues) -> Tensor:
+        excess = (apply(T, points) - apply(truth, points)).square().sum(-1).mean(-1).sqrt() / limit
+        row.update({f"{step}/{name}": values for name, values in {**cues, "excess": excess}.items()})
+        return getattr(fitted, step)(cues)
+
+    found = examine(shortlist(propose(pair, config), pair, rank, config), pair)
+    rank("final", found.T, found.cues)
+    error, centre = truth @ inverse(found.T), found.uncertainty.centre
+    turn = Rotation.from_matrix(error[:, :3, :3].cpu().numpy()).as_rotvec().astype(np.float32)
+    return row | {
+        "pair/has_images": torch.tensor([float(pair.has_images)]),
+        "pair/voxel": torch.tensor([pair.voxel]),
+        "pose/apart": separation(found.T, pair.source.points) / pair.voxel,
+        "pose/twist": torch.cat([apply(error, centre[:, None])[:, 0] - centre, centre.new_tensor(turn)], dim=1),
+        "pose/shape": found.uncertainty.shape,
+        "pose/area": found.evidence.upright,
+    }
+
+
+def join(parts: Iterable[Records]) -> Records:
+    """The rows of several records, padded with NaN to the same number of poses."""
+    columns = defaultdict(list)
+    for part in parts:
+        for name, values in part.items():
+            columns[name].append(values)
+    joined = {}
+    for name, tensors in columns.items():
+        shape = np.max([tensor.shape for tensor in tensors], axis=0)
+        gaps = ([side for gap in (shape - tensor.shape)[:0:-1] for side in (0, int(gap))] for tensor in tensors)
+        padded = (torch.nn.functional.pad(it, gap, value=torch.nan) for it, gap in zip(tensors, gaps, strict=True))
+        joined[name] = torch.cat(list(padded))
+    return joined
+
+
+def select(records: Records, rows: Tensor) -> Records:
+    return {name: values[rows] for name, values in records.items()}
+
+
+def step_of(records: Records, step: str) -> tuple[Cues, Tensor]:
+    """The cues (pairs, poses) of one step of the search, 0 on padding, and each pose's excess."""
+    cues = {name.removeprefix(f"{step}/"): values for name, values in records.items() if name.startswith(f"{step}/")}
+    excess = cues.pop("excess")
+    return {name: values.nan_to_num() for name, values in cues.items()}, excess

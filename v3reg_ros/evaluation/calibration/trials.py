@@ -1,0 +1,68 @@
+"""The posed frames and pairs that a calibration is fitted on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from v3reg_ros.datasets import Sequence, synthetic
+from v3reg_ros.datasets.pair_lists import ListedPair
+from v3reg_ros.datasets.scans import crop_to_views, random_heading
+from v3reg_ros.frame import Frame
+from v3reg_ros.geometry.transforms import invert, transform_points
+
+# Far from the seeds that training and the tests draw.
+_FIRST_SEED = 7_000_000
+_ROOMS = ("room",) * 7 + ("hall", "hall", "tabletop", "corridor")
+_OVERLAPS = {"high": ((0.3, 1.0), 4), "low": ((0.1, 0.3), 5), "tiny": ((0.02, 0.1), 8), "none": ((0.0, 0.0), 3)}
+_DISTANCES = {"10m": ((0.0, 15.0), 4), "20m": ((15.0, 25.0), 4), "30m": ((25.0, 40.0), 4), "far": ((40.0, 1e3), 3)}
+_STRANGERS = 4
+ELSEWHERE = "elsewhere"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """frames: each with its T_world_sensor, by name. A pair in the band `ELSEWHERE` has no right pose."""
+
+    frames: dict[str, tuple[Frame, np.ndarray]]
+    pairs: list[ListedPair]
+
+    @classmethod
+    def of(cls, sequence: Sequence, pairs: list[ListedPair]) -> Trial:
+        frames = {}
+        for name in sorted({name for pair in pairs for name in (pair.source, pair.target)}):
+            sample = sequence[name]
+            if sample.T_world_sensor is None:
+                raise ValueError(f"frame {name} of {sequence.name} has no true pose: take it out of the list")
+            frames[name] = sample.frame(), sample.T_world_sensor
+        return cls(frames, pairs)
+
+    def blind(self, turned: bool) -> Trial:
+        """Without images, and if `turned`, each frame at a heading of its own."""
+        random, frames = np.random.default_rng(0), {}
+        for name, (frame, T_world) in self.frames.items():
+            turn = random_heading(random) if turned else np.eye(4)
+            frames[name] = Frame.from_points(transform_points(turn, frame.points), frame.origin), T_world @ invert(turn)
+        return replace(self, frames=frames)
+
+    def cropped(self) -> Trial:
+        return replace(self, frames={name: (crop_to_views(frame), T) for name, (frame, T) in self.frames.items()})
+
+
+def generated_trial(index: int, outdoor: bool) -> Trial:
+    """Views of one generated scene, and a few pairs with another scene."""
+    seed = _FIRST_SEED + index
+    random = np.random.default_rng(seed)
+    kind = "street" if outdoor else _ROOMS[index % len(_ROOMS)]
+    camera = synthetic.Camera(400, 300, focal=random.uniform(280, 380))
+    sensor = synthetic.Lidar(beams=(64, 32, 16)[index % 3]) if outdoor else camera
+    views = synthetic.draw_views(synthetic.make_scene(kind, seed), 8 if outdoor else 12, 0, sensor, index % 4 == 3)
+    stranger = synthetic.draw_views(synthetic.make_scene(kind, 2 * seed), 1, 0, sensor).samples[0]
+    names, pairs = views.samples.names, []
+    for band, (limits, count) in (_DISTANCES if outdoor else _OVERLAPS).items():
+        found = views.pairs(distance=limits) if outdoor else views.pairs(overlap=limits)
+        pairs += [ListedPair(names[i], names[j], band) for i, j in random.permutation(found)[:count]]
+    trial = Trial.of(views.samples, pairs)
+    strangers = [ListedPair(name, ELSEWHERE, ELSEWHERE) for name in list(trial.frames)[:_STRANGERS]]
+    return Trial({**trial.frames, ELSEWHERE: (stranger.frame(), np.eye(4))}, pairs + strangers)

@@ -1,0 +1,60 @@
+"""The pose stage from top to bottom."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from v3reg_ros.config import PoseConfig
+from v3reg_ros.pose.calibration import Calibration, Coefficients
+from v3reg_ros.pose.cues import Cues
+from v3reg_ros.pose.judgement import Verdict, judge, judge_tracked
+from v3reg_ros.pose.pair import Pair
+from v3reg_ros.pose.search import Candidates, examine, propose, rematch, settle, shortlist
+from v3reg_ros.registration import Reason
+from v3reg_ros.stopwatch import Stopwatch
+
+
+@dataclass(frozen=True)
+class Estimator:
+    config: PoseConfig
+    calibration: Calibration
+
+    def estimate(self, pair: Pair, prior: Tensor | None, watch: Stopwatch) -> Verdict:
+        """The best pose that the matches, and a prior (4, 4), lead to."""
+        fitted = self.coefficients(pair)
+
+        def rank(step: str, _: Tensor, cues: Cues) -> Tensor:
+            return getattr(fitted, step)(cues)
+
+        def decide(finalists: Tensor) -> Verdict:
+            with watch.stage("refine"):
+                found: Candidates = examine(finalists, pair)
+            with watch.stage("judge"):
+                return judge(found, fitted.final(found.cues), pair, fitted, self.config.min_confidence)
+
+        with watch.stage("propose"):
+            proposed = propose(pair, self.config)
+        with watch.stage("shortlist"):
+            finalists = shortlist(proposed, pair, rank, self.config, prior)
+        verdict = decide(finalists)
+        for _ in range(self.config.rematch):
+            if verdict.reason is Reason.ACCEPTED:
+                break
+            with watch.stage("rematch"):
+                proposed = torch.cat([verdict.ranked, rematch(pair, verdict.ranked, self.config)])
+                finalists = shortlist(proposed, pair, rank, self.config)
+            verdict = decide(finalists)
+        return verdict
+
+    def follow(self, pair: Pair, prior: Tensor, watch: Stopwatch) -> Verdict:
+        """The pose that a prior (4, 4) refines to, with no matches."""
+        with watch.stage("refine"):
+            found = examine(settle(prior[None], pair, 1000), pair)
+        with watch.stage("judge"):
+            return judge_tracked(found, pair, self.coefficients(pair), self.config.min_confidence)
+
+    def coefficients(self, pair: Pair) -> Coefficients:
+        return self.calibration.camera if pair.has_images else self.calibration.blind
