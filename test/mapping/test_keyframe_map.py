@@ -26,6 +26,15 @@ def test_a_bad_edge_is_refused_and_moves_nothing(wrong):
     assert keyframes.close_loop(right)
 
 
+def test_a_graph_too_large_to_solve_whole_closes_its_loop_all_the_same():
+    keyframes, truths = ring(600)
+    right = true_edge(truths, 599, 0)
+    assert not keyframes.close_loop(Edge(599, 0, right.T_target_source @ np.diag([-1, -1, 1, 1]), COVARIANCE))
+    assert keyframes.close_loop(right) and keyframes.close_loop(true_edge(truths, 590, 587))
+    poses = dict(enumerate(poses_of(keyframes)))
+    assert strain(poses, [right]) < 1 and max(strain(poses, [edge]) for edge in keyframes.edges(poses)) < 6
+
+
 def test_the_solver_reads_a_covariance_as_translation_first_in_the_sources_frame():
     T = motion_of(np.array([1, 2, 0, 0, 0, np.pi / 2]))
     sure = Edge(1, 0, T, 1e-4 * np.eye(6))

@@ -11,14 +11,10 @@ import numpy as np
 
 from v3reg_ros.geometry.transforms import invert, transform_points
 from v3reg_ros.mapping.keyframe import Keyframe
-from v3reg_ros.mapping.pose_graph import Edge, relax, strain
+from v3reg_ros.mapping.pose_graph import Edge, absorb
 from v3reg_ros.mapping.settings import MappingConfig
 
 MAP_SEGMENT = 0
-# A right edge adds a chi-square of six degrees of freedom to the solved graph: above 38 once in a million.
-_MOST_ADDED_STRAIN = 38.0
-# Solving for less than this would move nothing by a standard deviation.
-_NEGLIGIBLE_STRAIN = 1.0
 
 
 @dataclass(eq=False, slots=True)
@@ -83,14 +79,11 @@ class KeyframeMap:
         if source.segment != target.segment:
             self._join(edge if source.segment > target.segment else edge.reversed())
             return True
-        poses = {keyframe.id: keyframe.pose for keyframe in self.segment(source.segment)}
-        if strain(poses, [edge]) > _NEGLIGIBLE_STRAIN:
-            edges = self.edges(poses)
-            solved = relax(poses, [*edges, edge])
-            if not strain(solved, [*edges, edge]) - strain(poses, edges) < _MOST_ADDED_STRAIN:
-                return False
-            for name, pose in solved.items():
-                self.keyframes[name].pose = pose
+        solved = absorb({keyframe.id: keyframe.pose for keyframe in self.segment(source.segment)}, self.links, edge)
+        if solved is None:
+            return False
+        for name, pose in solved.items():
+            self.keyframes[name].pose = pose
         self.link(edge)
         return True
 

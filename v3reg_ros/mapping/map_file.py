@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import load_file, save
 
 from v3reg_ros.geometry.transforms import as_rigid
 from v3reg_ros.mapping.keyframe import Keyframe, PackedFrame, PackedView
@@ -110,8 +110,7 @@ def load_map(path: Path, config: MappingConfig) -> KeyframeMap:
     if path.stat().st_size > config.memory * 1e6 + 200 * config.trajectory_length:
         raise _too_large(path, config)
     try:
-        with safe_open(path, "numpy") as file:
-            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+        arrays = load_file(path)
         if _checksum(header["manifest"], arrays) != header["crc32"]:
             raise ValueError("its checksum is wrong")
         keyframes = _rebuild(_Manifest.model_validate_json(header["manifest"]), arrays, config)

@@ -14,6 +14,13 @@ from v3reg_ros.mapping.motion import move_covariance
 
 # Open3D's twists have their rotation first.
 _ROTATION_FIRST = np.ix_([3, 4, 5, 0, 1, 2], [3, 4, 5, 0, 1, 2])
+# Its solver is dense: a hundred poses take a twentieth of a second, and a thousand 25 s and a gigabyte.
+_MOST_POSES = 120
+_POSES_NEAR_THE_EDGE = 30
+# A right edge adds a chi-square of six degrees of freedom to the solved graph: above 38 once in a million.
+_MOST_ADDED_STRAIN = 38.0
+# Solving for less than this would move nothing by a standard deviation.
+_NEGLIGIBLE_STRAIN = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +41,48 @@ class Edge:
         T = self.T_target_source
         covariance = self.covariance + move_covariance(invert(T), onward.covariance)
         return Edge(self.source, onward.target, onward.T_target_source @ T, covariance)
+
+
+Links = Mapping[int, Mapping[int, Edge]]
+
+
+def absorb(poses: Mapping[int, np.ndarray], links: Links, edge: Edge) -> Mapping[int, np.ndarray] | None:
+    """A connected graph's poses with one more edge, or None if that contradicts what the others allow.
+
+    links: each pose's edges, with it as their source, by their targets.
+    """
+    if strain(poses, [edge]) < _NEGLIGIBLE_STRAIN:
+        return poses
+    ties = _tie_into_groups(poses, links, edge)
+    leaders = {name: pose for name, pose in poses.items() if ties[name].target == name}
+    edges = [
+        old if source in leaders and target in leaders else ties[source].reversed().then(old).then(ties[target])
+        for source in poses
+        for target, old in links[source].items()
+        if target < source and ties[source].target != ties[target].target
+    ]
+    before = strain(relax(leaders, edges) if len(leaders) < len(poses) else leaders, edges)
+    solved = relax(leaders, [*edges, edge])
+    if not strain(solved, [*edges, edge]) - before < _MOST_ADDED_STRAIN:
+        return None
+    return {name: solved[tie.target] @ tie.T_target_source for name, tie in ties.items()}
+
+
+def _tie_into_groups(poses: Mapping[int, np.ndarray], links: Links, edge: Edge) -> dict[int, Edge]:
+    """Each pose's edge to the one that it moves with. In a small graph, and near the new edge, that is itself."""
+    leaders = sorted(poses)
+    if len(leaders) > _MOST_POSES:
+        near = [edge.source, edge.target]
+        for name in near:
+            near += [other for other in links[name] if other not in near][: _POSES_NEAR_THE_EDGE - len(near)]
+        leaders = list(dict.fromkeys(near + leaders[:: len(leaders) // (_MOST_POSES - len(near)) + 1]))
+    ties = {name: Edge(name, name, np.eye(4), np.zeros((6, 6))) for name in leaders}
+    for name in (queue := list(leaders)):
+        for other in links[name].keys() - ties.keys():
+            step = Edge(other, name, invert(poses[name]) @ poses[other], links[other][name].covariance)
+            ties[other] = step.then(ties[name])
+            queue.append(other)
+    return ties
 
 
 def strain(poses: Mapping[int, np.ndarray], edges: Sequence[Edge]) -> float:

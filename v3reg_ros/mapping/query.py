@@ -97,7 +97,8 @@ class Query:
 
     def track(self, keyframe: Keyframe, guess: np.ndarray) -> Fix:
         """Refine the guess, without the network."""
-        return self.register(keyframe, guess)
+        prior = invert(keyframe.pose) @ guess
+        return self._note(keyframe, self._cache.registrar.track(self.frame, self._cache.get(keyframe), prior))
 
     def register(self, keyframe: Keyframe, guess: np.ndarray | None = None) -> Fix:
         prior = None if guess is None else invert(keyframe.pose) @ guess

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -25,7 +26,7 @@ _RETRY_PERIOD = 0.005
 def load_registrar(config: NodeConfig) -> Registrar:
     if config.threads:
         torch.set_num_threads(config.threads)
-    weights, backbone = (Path(path).expanduser() if path else None for path in (config.weights, config.backbone_path))
+    weights, backbone = (os.path.expanduser(path) or None for path in (config.weights, config.backbone_path))
     registrar = Registrar.from_preset(config.preset, config.device, weights, backbone, config.registrar)
     registrar.warm_up()
     return registrar
