@@ -1,6 +1,5 @@
 """Point cloud files: what Open3D reads and writes, and KITTI's scans."""
 
-import os
 import re
 from pathlib import Path
 
@@ -44,7 +43,7 @@ def write_cloud(path: Path, cloud: Cloud) -> None:
     if cloud.colors is not None:
         written.colors = o3d.utility.Vector3dVector(cloud.colors / 255)
     with written_whole(path) as draft, silenced():
-        if not o3d.io.write_point_cloud(os.fspath(draft), written):
+        if not o3d.io.write_point_cloud(draft, written):
             raise ValueError(f"{path} could not be written: is the disk full?")
 
 
@@ -58,7 +57,7 @@ def _read_with_open3d(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     _refuse_too_many(int(declared[1]) if declared else 0, path)
     # Open3D only prints that a file is damaged, and returns what it has, padded with stale memory.
     with silenced() as printed:
-        cloud = o3d.io.read_point_cloud(os.fspath(path), format=path.suffix.lower()[1:])
+        cloud = o3d.io.read_point_cloud(path, format=path.suffix.lower()[1:])
     if "failed" in printed.getvalue().lower():
         raise ValueError(f"{path} is damaged, empty or cut short: export it again")
     colors = np.round(np.asarray(cloud.colors).clip(0, 1) * 255).astype(np.uint8) if cloud.has_colors() else None
@@ -78,7 +77,8 @@ def _read_array(path: Path) -> np.ndarray:
 
 def _read_rows(path: Path) -> np.ndarray:
     """Rows that start with x, y and z, below an optional header that names them first."""
-    rows, width = [], 0
+    rows: list[np.ndarray] = []
+    width = 0
     for line, fields in read_fields(path):
         if not rows and [field.lower().lstrip("/") for field in fields[:3]] == ["x", "y", "z"]:
             width = len(fields)

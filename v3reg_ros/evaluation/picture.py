@@ -62,7 +62,7 @@ def draw_clouds(
     Walls and ceilings that face away are left out, where viewpoints or a trajectory tell which way they face.
     """
     width, height = size[0] * _SUPERSAMPLING, size[1] * _SUPERSAMPLING
-    canvas = np.repeat(np.linspace(*_BACKGROUND, height, dtype=np.float32)[:, None], width, axis=1).astype(np.uint8)
+    canvas = np.repeat(np.linspace(_BACKGROUND[0], _BACKGROUND[1], height).astype(np.uint8)[:, None], width, axis=1)
     paths = [(truth, _TRUTH_COLOR, "truth"), (trajectory, _TRAJECTORY_COLOR, "estimate")]
     lines = [(np.asarray(path), color, name) for path, color, name in paths if path is not None and len(path)]
     points, colors, rays = _gather(clouds, lines[-1][0] if lines else None)
@@ -88,11 +88,16 @@ def draw_clouds(
 
 
 def draw_pair(
-    source: Cloud, target: Cloud, T_target_source: np.ndarray, up: ArrayLike | None, size: tuple[int, int]
+    source: Cloud,
+    target: Cloud,
+    T_target_source: np.ndarray,
+    up: ArrayLike | None,
+    size: tuple[int, int],
+    caption: str = "",
 ) -> np.ndarray:
     """The source in orange, moved onto the target in blue."""
     clouds = [source.moved(T_target_source).painted(SOURCE_COLOR), target.painted(TARGET_COLOR)]
-    return draw_clouds(clouds, up, size=size)
+    return draw_clouds(clouds, up, size=size, caption=caption)
 
 
 def save_picture(path: Path, picture: np.ndarray) -> None:
@@ -193,7 +198,8 @@ def _tint_unseen(colors: np.ndarray, heights: np.ndarray) -> np.ndarray:
     # A few points of that very grey belong to a photograph.
     if unseen.mean() < 0.02:
         return colors
-    stops = np.linspace(*np.percentile(heights, [3, 99]), len(_HEIGHT_COLORS))
+    low, high = np.percentile(heights, [3, 99])
+    stops = np.linspace(low, high, len(_HEIGHT_COLORS))
     ramp = np.stack([np.interp(heights, stops, channel) for channel in _HEIGHT_COLORS.T], axis=1)
     return np.where(unseen[:, None], ramp, colors)
 

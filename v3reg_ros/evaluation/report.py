@@ -18,6 +18,7 @@ import rich.console
 import rich.table
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from rich.text import Text
 
 from v3reg_ros.datasets.outputs import written_whole
@@ -27,8 +28,8 @@ from v3reg_ros.evaluation.results import to_json
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#999999", "#F0E442")
-_STYLE = {
-    "axes.prop_cycle": matplotlib.cycler(color=COLORS),
+_STYLE: Any = {
+    "axes.prop_cycle": cycler(color=COLORS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from v3reg_ros.datasets.cache import digest
+from v3reg_ros.errors import one_line
 from v3reg_ros.evaluation.benchmark import Benchmark, Problem
 from v3reg_ros.evaluation.estimators import INLIER_RADIUS, score_matches
 from v3reg_ros.evaluation.journal import Answer, Journal
@@ -57,10 +58,8 @@ class Runner:
     def run(self, index: int) -> Outcome:
         try:
             problem = self.benchmark.pairs[index].load()
-        except OSError as error:
-            return Outcome(index, missing=f"{error.filename}: {error.strerror}")
-        except ValueError as error:
-            return Outcome(index, missing=str(error))
+        except (OSError, ValueError) as error:
+            return Outcome(index, missing=one_line(error))
         if problem.overlap < self.benchmark.min_overlap:
             return Outcome(index, problem.overlap)
         return Outcome(index, problem.overlap, {method.name: self._trial(method, problem) for method in self.methods})

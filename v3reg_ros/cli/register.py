@@ -1,0 +1,193 @@
+"""Align two frames or two cloud files, and print the pose and the verdict. The exit status is 3 on a rejection."""
+
+from __future__ import annotations
+
+import argparse
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from v3reg_ros.cli.registrar_options import add_registrar_options, load_registrar
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from v3reg_ros.datasets.clouds import Cloud
+    from v3reg_ros.frame import Frame
+    from v3reg_ros.registration import Registration
+
+REJECTED = 3
+RESULTS_VERSION = 1
+# A cloud with half of its points further than this from its middle, in metres, is no room.
+_OUTDOOR_REACH = 6.0
+
+
+@dataclass(frozen=True)
+class _Input:
+    """up: roughly, where it is known. pose: the true one, where the recording has it."""
+
+    frame: Frame
+    cloud: Cloud
+    preset: str
+    up: tuple[float, float, float] | None = None
+    pose: np.ndarray | None = None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", nargs="?", type=Path, help="a recording in the 3DMatch, TUM or KITTI layout")
+    add("source", help="a frame of the recording by name or number; without one, a cloud file or a depth image")
+    add("target", help="the same, for the frame that stays put")
+    add("--cloud", type=Path, metavar="FILE", help="write both clouds in the target's frame, as .ply or .pcd")
+    add("--picture", type=Path, metavar="FILE", help="draw the aligned clouds, as .png or .jpg")
+    add("--force", action="store_true", help="replace those files if they exist")
+    add("--json", action="store_true", help="print the result as JSON")
+    add("--prior", type=Path, metavar="FILE", help="a 4x4 guess at the pose, which is checked and never trusted")
+    add("--sensor-at-origin", action="store_true", help="each cloud file is in its sensor's frame: check free space")
+    add = parser.add_argument_group("depth images outside a recording").add_argument
+    add("--colors", nargs=2, type=Path, metavar=("SOURCE", "TARGET"), help="their colour images")
+    add("--intrinsics", metavar="K", help="the depth camera's fx,fy,cx,cy, or a file with its 3x3 matrix")
+    add("--color-intrinsics", metavar="K", help="the colour camera's, if its images are not aligned to the depth")
+    add("--depth-scale", type=float, metavar="UNITS", help="depth units in a metre (default: 1000; TUM has 5000)")
+    add_registrar_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from v3reg_ros.datasets.cloud_files import WRITABLE, write_cloud
+    from v3reg_ros.datasets.clouds import merge
+    from v3reg_ros.datasets.files import read_matrix
+    from v3reg_ros.evaluation.picture import IMAGE_SUFFIXES, save_picture
+    from v3reg_ros.geometry.transforms import as_rigid
+
+    _check_output(args.cloud, WRITABLE, args)
+    _check_output(args.picture, IMAGE_SUFFIXES, args)
+    source, target = _read_inputs(args)
+    prior = as_rigid(read_matrix(args.prior, 4), str(args.prior)) if args.prior else None
+    preset = args.preset or ("outdoor" if "outdoor" in (source.preset, target.preset) else "indoor")
+    result = load_registrar(args, preset).register(source.frame, target.frame, prior)
+    print(_as_json(result, preset) if args.json else _as_text(result, preset, source, target))
+    if args.cloud:
+        write_cloud(args.cloud, merge([source.cloud.moved(result.T_target_source), target.cloud]))
+    if args.picture:
+        save_picture(args.picture, _draw(result, source, target))
+    return 0 if result.accepted else REJECTED
+
+
+def _check_output(path: Path | None, suffixes: tuple[str, ...], args: argparse.Namespace) -> None:
+    if path is None:
+        return
+    if path.suffix.lower() not in suffixes:
+        raise ValueError(f"cannot write {path}: name a {' or '.join(suffixes)} file")
+    inputs = [Path(args.source), Path(args.target), *(args.colors or [])]
+    if path.exists() and any(given.exists() and given.samefile(path) for given in inputs):
+        raise ValueError(f"{path} is one of the inputs: name another file")
+    if path.exists() and not args.force:
+        raise ValueError(f"{path} exists: name another file, or replace it with --force")
+
+
+def _read_inputs(args: argparse.Namespace) -> list[_Input]:
+    from v3reg_ros.datasets import open_sequence
+    from v3reg_ros.datasets.clouds import Cloud
+    from v3reg_ros.evaluation.picture import CAMERA_UP, LIDAR_UP
+
+    names = args.source, args.target
+    if args.colors or args.intrinsics or args.color_intrinsics or args.depth_scale is not None:
+        if args.folder or not (args.colors and args.intrinsics):
+            raise ValueError("depth images outside a recording need both --colors and --intrinsics, and no folder")
+        frames = [_read_rgbd(Path(name), color, args) for name, color in zip(names, args.colors, strict=True)]
+        return [_Input(frame, Cloud.from_frame(frame), "indoor", CAMERA_UP) for frame in frames]
+    if args.folder is None:
+        return [_read_cloud_file(Path(name), args.sensor_at_origin) for name in names]
+    sequence = open_sequence(args.folder)
+    up = CAMERA_UP if sequence.preset == "indoor" else LIDAR_UP
+    posed = [(sample.frame(), sample.T_world_sensor) for sample in map(sequence.__getitem__, names)]
+    return [_Input(frame, Cloud.from_frame(frame), sequence.preset, up, pose) for frame, pose in posed]
+
+
+def _read_cloud_file(path: Path, at_origin: bool) -> _Input:
+    import numpy as np
+
+    from v3reg_ros.datasets.cloud_files import read_cloud
+    from v3reg_ros.datasets.clouds import Cloud
+    from v3reg_ros.evaluation.picture import IMAGE_SUFFIXES
+    from v3reg_ros.frame import Frame
+
+    if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
+        raise ValueError(
+            f"{path} is not a cloud file: give a recording's folder and two of its frames' names, "
+            "or two depth images with --colors and --intrinsics"
+        )
+    cloud = read_cloud(path)
+    origin = np.zeros(3) if at_origin else cloud.viewpoint
+    try:
+        frame = Frame.from_points(cloud.points, origin)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    reach = np.median(np.linalg.norm(cloud.points - np.median(cloud.points, axis=0), axis=1))
+    outdoor = reach > _OUTDOOR_REACH or path.suffix.lower() == ".bin"
+    return _Input(frame, Cloud(cloud.points, cloud.colors, origin), "outdoor" if outdoor else "indoor")
+
+
+def _read_rgbd(depth: Path, color: Path, args: argparse.Namespace) -> Frame:
+    from v3reg_ros.datasets.files import read_color, read_depth
+    from v3reg_ros.frame import Frame
+
+    scale = 1000 if args.depth_scale is None else args.depth_scale
+    if not 1 <= scale < math.inf:
+        raise ValueError(f"--depth-scale is {scale:g}: give the units in a metre, such as 1000 for millimetres")
+    color_intrinsics = _intrinsics(args.color_intrinsics) if args.color_intrinsics else None
+    return Frame.from_rgbd(read_color(color), read_depth(depth, scale), _intrinsics(args.intrinsics), color_intrinsics)
+
+
+def _intrinsics(text: str) -> np.ndarray:
+    import numpy as np
+
+    from v3reg_ros.datasets.files import read_matrix
+
+    if Path(text).is_file():
+        return read_matrix(Path(text), 3)
+    try:
+        fx, fy, cx, cy = map(float, text.replace(",", " ").split())
+    except ValueError:
+        raise ValueError(f"the intrinsics {text!r} are neither fx,fy,cx,cy nor a file with a 3x3 matrix") from None
+    return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]])
+
+
+def _verdict(result: Registration) -> str:
+    verdict = "accepted" if result.accepted else f"rejected ({result.reason})"
+    return f"{verdict}: confidence {result.confidence:.3f}, overlap {result.overlap:.0%}"
+
+
+def _as_text(result: Registration, preset: str, source: _Input, target: _Input) -> str:
+    """Comments round a matrix, so that the output is itself a pose file."""
+    from v3reg_ros.evaluation.metrics import pose_error
+    from v3reg_ros.geometry.transforms import invert
+
+    lines = [f"# {_verdict(result)}, preset {preset}", "# T_target_source"]
+    lines += [" ".join(f"{value:15.12f}" for value in row) for row in result.T_target_source]
+    if source.pose is not None and target.pose is not None:
+        error = pose_error(result.T_target_source, invert(target.pose) @ source.pose, source.frame.points)
+        lines.append(f"# {error.rotation:.2f} degrees and {error.translation:.3f} m from the recording's own poses")
+    return "\n".join(lines)
+
+
+def _as_json(result: Registration, preset: str) -> str:
+    from v3reg_ros.evaluation.results import to_json
+
+    fields = ("accepted", "reason", "confidence", "overlap", "T_target_source", "covariance", "timings")
+    header = {"format": "v3reg_ros registration", "version": RESULTS_VERSION, "preset": preset}
+    return to_json(header | {name: getattr(result, name) for name in fields}, indent=None)
+
+
+def _draw(result: Registration, source: _Input, target: _Input) -> np.ndarray:
+    """In their own colours where they have any, and beside that with the source in orange and the target in blue."""
+    import numpy as np
+
+    from v3reg_ros.evaluation.picture import draw_clouds, draw_pair
+
+    T, size = result.T_target_source, (960, 720)
+    panels = [draw_pair(source.cloud, target.cloud, T, target.up, size, _verdict(result))]
+    if source.cloud.colors is not None or target.cloud.colors is not None:
+        panels.append(draw_clouds([source.cloud.moved(T), target.cloud], target.up, size=size))
+    return np.hstack(panels)
