@@ -60,15 +60,15 @@ class LossConfig(Settings):
 
 
 class TrainingConfig(Settings):
-    steps: PositiveInt = Field(4000, description="Optimiser steps.")
+    steps: PositiveInt = Field(5000, description="Optimiser steps.")
     batch: PositiveInt = Field(1, description="Groups whose gradients each process adds up for a step.")
-    rate: PositiveFloat = Field(1.5e-3, description="AdamW's peak learning rate.")
+    rate: PositiveFloat = Field(2e-3, description="AdamW's peak learning rate.")
     warm_up: NonNegativeInt = Field(60, description="Steps in which the rate rises. It then falls as a cosine.")
     weight_decay: NonNegativeFloat = Field(0.02, description="AdamW's, on the matrices.")
     backbone_from: NonNegativeInt | None = Field(None, description="Fine-tune the backbone from this step on.")
     backbone_rate: PositiveFloat = Field(1e-5, description="The backbone's peak learning rate.")
     precision: Literal["no", "bf16", "fp16"] = Field("no", description="Mixed precision. fp16 needs a GPU.")
-    validate_every: PositiveInt = Field(500, description="Steps between validations.")
+    validate_every: PositiveInt = Field(1000, description="Steps between validations.")
     validation_pairs: PositiveInt = Field(64, description="Held-aside pairs in a validation.")
     checkpoint_every: PositiveInt = Field(250, description="Steps between checkpoints.")
     workers: NonNegativeInt = Field(0, description="Processes that load groups, beside each that trains.")

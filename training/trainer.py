@@ -65,6 +65,8 @@ class Trainer:
         self.accelerator = Accelerator(cpu=cpu, mixed_precision=self.config.precision, kwargs_handlers=[sharing])
         if self.config.precision == "fp16" and self.accelerator.device.type == "cpu":
             raise ValueError("training.precision fp16 needs a GPU: choose bf16 or 'no'")
+        # Unlikely matches give subnormal gradients, which cost a CPU a tenth of each step.
+        torch.set_flush_denormal(True)
         self.network = V3Reg(recipe.model, backbone.width)
         self.tuned = load_weights(self.network, start, backbone) if start else False
         self.tuned |= self.config.backbone_from is not None

@@ -88,7 +88,13 @@ class Backbone(nn.Module):
 
 
 def _load_vit(config: VisionConfig, weights: Path) -> nn.Module:
-    vit = timm.create_model(config.backbone, num_classes=0, dynamic_img_size=True)
+    try:
+        vit = timm.create_model(config.backbone, num_classes=0, dynamic_img_size=True)
+    except TypeError as error:
+        raise ValueError(
+            f"{config.backbone} is not a vision transformer that takes any image size: name one, such as "
+            f"{VisionConfig().backbone}"
+        ) from error
     if config.layer > len(vit.blocks):
         raise ValueError(f"{config.backbone} has {len(vit.blocks)} layers: model.vision.layer cannot be {config.layer}")
     vit.blocks = vit.blocks[: config.layer]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from v3reg_ros.geometry.consensus import consistent_poses, squared_errors
-from v3reg_ros.geometry.neighbours import gather
+from v3reg_ros.geometry.neighbours import gather, nearest
 from v3reg_ros.geometry.projection import Projector
 from v3reg_ros.geometry.se3 import inverse
 from v3reg_ros.geometry.surface import Surface
@@ -43,6 +43,13 @@ class Features:
     layout: Layout
     fine: Streams
     coarse: Streams
+
+    @property
+    def experts(self) -> Tensor | None:
+        """(N,) the expert of each point's nearest superpoint in the first block. None without experts."""
+        if self.layout.routing is None:
+            return None
+        return self.layout.routing[:, 0].argmax(1)[nearest(self.points, self.superpoints[:, :3], 1)[1][:, 0]]
 
 
 class V3Reg(nn.Module):

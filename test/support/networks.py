@@ -1,0 +1,66 @@
+"""Small inputs for the network's and the trainer's tests."""
+
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from v3reg_ros.config import load_config
+from v3reg_ros.datasets import synthetic
+from v3reg_ros.encoding import Geometry
+from v3reg_ros.model.backbone import Backbone, locate_backbone
+from v3reg_ros.training.config import Recipe
+
+CONFIG = Path(__file__).parents[2] / "config"
+SMALL = {
+    "surface.min_points": 300,
+    "surface.max_points": 400,
+    "model.vision.layer": 1,
+    "model.vision.tokens": 48,
+    "training.data.generated": {"room": 2},
+    "training.data.views": 8,
+    "training.data.validation_clips": 2,
+    "training.validation_pairs": 2,
+    "training.warm_up": 2,
+    "training.workers": 0,
+}
+
+
+def small_recipe(overrides=None, preset="indoor"):
+    return load_config(preset, SMALL | (overrides or {}), Recipe)
+
+
+def new_backbone(vision):
+    return Backbone(vision, locate_backbone(vision.backbone))
+
+
+backbone = cache(new_backbone)
+
+
+@cache
+def room_pair():
+    return synthetic.draw_pair(synthetic.make_scene("room", 3), overlap=(0.4, 0.7))
+
+
+def encode(network, frame, config):
+    """The frame's geometry, and its features."""
+    geometry = Geometry.build(frame, config.surface, torch.device("cpu"))
+    tokens = [backbone(config.model.vision)(view.image) for view in frame.views]
+    return geometry, network.encode(geometry.surface, tokens, geometry.projectors, geometry.semantics)[0]
+
+
+def scrambled(module, spread=0.3):
+    """The module with noise on every parameter, so that no branch is hidden by its zero start."""
+    generator = torch.Generator().manual_seed(1)
+    with torch.no_grad():
+        for parameter in module.parameters():
+            parameter += spread * torch.randn(parameter.shape, generator=generator)
+    return module
+
+
+def exact(tensor):
+    return tensor.detach().double().numpy()
+
+
+def linear(layer, x):
+    return x @ exact(layer.weight).T + (0 if layer.bias is None else exact(layer.bias))
