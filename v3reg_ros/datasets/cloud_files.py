@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import open3d as o3d
@@ -14,6 +15,8 @@ from v3reg_ros.frame import MAX_POINTS
 READABLE = (".ply", ".pcd", ".bin", ".npy", ".xyz", ".txt", ".csv")
 WRITABLE = (".ply", ".pcd")
 _DECLARED_COUNT = re.compile(rb"^(?:element vertex|POINTS)[ \t]+(\d+)", re.MULTILINE)
+# Open3D 0.18 takes paths only as text, which later versions' annotations rule out.
+_io: Any = o3d.io
 
 
 def read_cloud(path: Path) -> Cloud:
@@ -43,7 +46,7 @@ def write_cloud(path: Path, cloud: Cloud) -> None:
     if cloud.colors is not None:
         written.colors = o3d.utility.Vector3dVector(cloud.colors / 255)
     with written_whole(path) as draft, silenced():
-        if not o3d.io.write_point_cloud(draft, written):
+        if not _io.write_point_cloud(str(draft), written):
             raise ValueError(f"{path} could not be written: is the disk full?")
 
 
@@ -57,7 +60,7 @@ def _read_with_open3d(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     _refuse_too_many(int(declared[1]) if declared else 0, path)
     # Open3D only prints that a file is damaged, and returns what it has, padded with stale memory.
     with silenced() as printed:
-        cloud = o3d.io.read_point_cloud(path, format=path.suffix.lower()[1:])
+        cloud = _io.read_point_cloud(str(path), format=path.suffix.lower()[1:])
     if "failed" in printed.getvalue().lower():
         raise ValueError(f"{path} is damaged, empty or cut short: export it again")
     colors = np.round(np.asarray(cloud.colors).clip(0, 1) * 255).astype(np.uint8) if cloud.has_colors() else None

@@ -1,0 +1,74 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+from recordings import random_rigid, room, write_3dmatch
+
+from v3reg_ros.cli import main
+from v3reg_ros.datasets.cloud_files import read_cloud, write_cloud
+from v3reg_ros.datasets.clouds import Cloud
+from v3reg_ros.evaluation.metrics import pose_error
+from v3reg_ros.geometry.transforms import invert
+
+
+def error_of(pose, moved=None):
+    source, target = room()[1], room()[0]
+    truth = invert(target.T_world_sensor) @ source.T_world_sensor
+    return pose_error(np.array(pose) @ (np.eye(4) if moved is None else moved), truth, source.frame().points).rmse
+
+
+@pytest.fixture(autouse=True)
+def scene(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_3dmatch(tmp_path, room()[:2]))
+
+
+def test_two_frames_give_a_pose_file_a_merged_cloud_and_a_picture(capsys, tmp_path):
+    assert main(["register", ".", "1", "0", "--cloud", "both.ply", "--picture", "both.png"]) == 0
+    printed = capsys.readouterr().out
+    assert printed.startswith("# accepted")
+    assert error_of(np.loadtxt(printed.splitlines())) < 0.05
+    assert len(read_cloud(tmp_path / "both.ply").points) == sum(len(it.frame().points) for it in room()[:2])
+    assert cv2.imread("both.png").std() > 20
+
+
+def test_loose_depth_images_take_their_intrinsics_from_the_command_line(capsys):
+    depths, colors = ([f"seq-01/frame-00000{at}.{kind}.png" for at in (1, 0)] for kind in ("depth", "color"))
+    intrinsics = ",".join(map(str, room()[0].intrinsics[[0, 1, 0, 1], [0, 1, 2, 2]]))
+    assert main(["register", *depths, "--colors", *colors, "--intrinsics", intrinsics, "--json"]) == 0
+    assert error_of(json.loads(capsys.readouterr().out)["T_target_source"]) < 0.05
+
+
+def test_cloud_files_are_aligned_by_their_shape_in_any_frame(capsys, tmp_path):
+    moved = random_rigid(0)
+    write_cloud(tmp_path / "a.ply", Cloud(room()[1].frame().points).moved(moved))
+    np.save("b.npy", room()[0].frame().points)
+    main(["register", "a.ply", "b.npy", "--json"])
+    assert error_of(json.loads(capsys.readouterr().out)["T_target_source"], moved) < 0.1
+
+
+def test_a_rejection_has_its_own_exit_status(capsys):
+    np.save("few.npy", np.eye(3))
+    assert main(["register", "few.npy", "few.npy"]) == 3
+    assert "rejected (too few points)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("a.ply a.ply --cloud ./a.ply --force", "one of the inputs"),
+        (". 1 0 --cloud a.ply", "replace it with --force"),
+        (". 1 0 --picture out.gif", "name a .png"),
+        (". 1 7", "has no frame '7'"),
+        ("absent.ply a.ply", "absent.ply: No such file"),
+        ("a.ply a.ply", "a.ply is damaged"),
+        ("seq-01/frame-000000.depth.png a.ply", "--colors and --intrinsics"),
+        (". 1 0 --set pose.min_confidence", "NAME=VALUE"),
+    ],
+)
+def test_bad_input_gives_one_line_and_loses_nothing(arguments, cause, capfd, tmp_path):
+    (tmp_path / "a.ply").write_text("precious")
+    assert main(["register", *arguments.split()]) == 1
+    (line,) = capfd.readouterr().err.splitlines()
+    assert cause in line
+    assert (tmp_path / "a.ply").read_text() == "precious"

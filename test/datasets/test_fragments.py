@@ -1,0 +1,78 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from recordings import random_rigid, rigid, room, write_3dmatch, write_official_lists
+
+from v3reg_ros.datasets.clouds import near
+from v3reg_ros.datasets.fragments import Fragments, fuse, read_official_pairs
+from v3reg_ros.datasets.fusion import fuse_depth
+from v3reg_ros.datasets.zeromatch import LEVELS, shared_points, thin_overlap
+from v3reg_ros.frame import Frame, View
+from v3reg_ros.geometry.transforms import invert, transform_points
+
+K = np.array([[300.0, 0, 160], [0, 300, 120], [0, 0, 1]])
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def test_fusion_averages_the_noise_out_of_a_wall():
+    random = np.random.default_rng(0)
+    backs = np.linspace(0, 0.2, 6)
+    depths = [(1 + back + random.normal(0, 0.005, (240, 320))).astype(np.float32) for back in backs]
+    points = fuse_depth(
+        [(depth, K, rigid(translation=(0, 0, back))) for depth, back in zip(depths, backs, strict=True)]
+    )
+    assert abs(points[:, 2].mean() - 1) < 0.001
+    assert points[:, 2].std() < 0.003
+    assert np.ptp(points[:, 0]) > 1.2
+
+
+def test_a_fragment_is_in_its_first_cameras_frame_and_each_view_sees_its_own_depth():
+    world = random_rigid(0)
+    samples = [replace(sample, T_world_sensor=world @ sample.T_world_sensor) for sample in room()[:3]]
+    fragment = fuse(samples, views=3)
+    assert len(fragment.views) == 3
+    np.testing.assert_allclose(fragment.origin, invert(fragment.views[0].T_camera_sensor)[:3, 3])
+    np.testing.assert_allclose(fragment.views[1].T_camera_sensor, np.eye(4), atol=1e-6)
+    for view, sample in zip(fragment.views, (samples[1], samples[0], samples[2]), strict=True):
+        np.testing.assert_array_equal(view.image, sample.color)
+        seen = transform_points(invert(view.T_camera_sensor), sample.frame().points)
+        assert near(seen[(np.abs(seen - (0, 0, 2)) < 1.45).all(axis=1)], fragment.points, 0.04).mean() > 0.95
+
+
+def test_fragment_numbers_run_on_through_a_scenes_sequences(tmp_path):
+    write_3dmatch(tmp_path / "scene", room()[:2], step=50)
+    fragments = Fragments(write_3dmatch(tmp_path / "scene", room()[2:3], sequence="seq-02"))
+    np.testing.assert_allclose(fragments.pose(2), room()[2].T_world_sensor, atol=1e-6)
+    with pytest.raises(ValueError, match="lacks the frames or poses of fragment 3"):
+        fragments.load(3)
+
+
+def test_official_lists_leave_out_consecutive_fragments_and_refuse_a_cut_file(tmp_path):
+    write_official_lists(tmp_path / "scene", {(0, 1): random_rigid(1), (0, 2): random_rigid(2)})
+    (pair,) = read_official_pairs(tmp_path / "scene")
+    assert (pair.source, pair.target) == (2, 0)
+    np.testing.assert_allclose(pair.T_target_source, random_rigid(2), atol=1e-9)
+    log = tmp_path / "scene/gt.log"
+    log.write_text("\n".join(log.read_text().splitlines()[:-1]))
+    with pytest.raises(ValueError, match="line 6.*cut short"):
+        read_official_pairs(tmp_path / "scene")
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_zeromatch_reaches_its_level_and_keeps_every_unshared_point(level):
+    floor = np.pad(np.mgrid[:4:0.025, :2:0.025].reshape(2, -1).T, ((0, 0), (0, 1)))
+    view, truth = View(np.zeros((240, 320), np.uint8), K), random_rigid(3)
+    source, target = Frame(floor, (view,)), Frame(transform_points(truth, floor + (3, 0, 0)))
+    shared = shared_points(source, target, truth)
+    thinned = [thin_overlap(source, shared, level, np.random.default_rng(seed)) for seed in (0, 0, 1)]
+    left = shared_points(thinned[0], target, truth)
+    assert left.mean() == pytest.approx(level, abs=0.001)
+    np.testing.assert_array_equal(thinned[0].points[~left], source.points[~shared])
+    np.testing.assert_array_equal(thinned[0].points, thinned[1].points)
+    assert not np.array_equal(thinned[0].points, thinned[2].points)
+    assert thinned[0].views == (view,)
