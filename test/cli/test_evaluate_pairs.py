@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 from recordings import room, write_3dmatch
 
+from v3reg_ros import Registrar
 from v3reg_ros.cli import main
+from v3reg_ros.evaluation.methods import V3Reg
+from v3reg_ros.pose.calibration import SHIPPED
 
 LISTED = ["evaluate", "pairs", "room", "--list", "pairs.csv", "-o", "out"]
 
@@ -47,6 +50,17 @@ def test_a_changed_setting_reruns_v3reg_and_keeps_the_peers_answers():
         assert main([*LISTED, "--against", "sift", "--worst", "0", "--set", f"pose.min_confidence={confidence}"]) == 0
         assert resumed("v3reg") == [expected] * 2
     assert resumed("sift") == [True] * 2
+
+
+def test_an_edited_calibration_or_other_weights_are_another_method():
+    Path("own.json").write_text((SHIPPED / "indoor.json").read_text())
+    registrar = Registrar.from_preset("indoor", overrides={"pose.calibration": "own.json"})
+    first = V3Reg(registrar).identity
+    Path("own.json").write_text((SHIPPED / "outdoor.json").read_text())
+    assert V3Reg(Registrar(registrar.config)).identity != first
+    assert V3Reg(registrar).identity == first
+    next(registrar.network.parameters()).data += 1
+    assert V3Reg(registrar).identity != first
 
 
 def test_without_a_list_one_is_drawn_and_saved():

@@ -78,6 +78,12 @@ def test_text_clouds_may_have_a_header_further_columns_and_holes(tmp_path):
     assert read_cloud(tmp_path / "cloud.csv").points.tolist() == [[1.5, 2, 3], [4, 5, 6]]
 
 
+def test_a_scan_with_five_values_to_a_point_is_not_misread_as_kittis(tmp_path):
+    np.random.default_rng(0).normal(size=(400, 5)).astype("<f4").tofile(tmp_path / "scan.bin")
+    with pytest.raises(ValueError, match="does not hold x, y, z and reflectance"):
+        read_cloud(tmp_path / "scan.bin")
+
+
 def test_a_header_that_declares_too_many_points_is_refused_unread(tmp_path):
     (tmp_path / "huge.ply").write_text("ply\nformat ascii 1.0\nelement vertex 9000000000\nend_header\n")
     with pytest.raises(ValueError, match="above the limit"):

@@ -24,7 +24,7 @@ def test_any_names_survive_writing_and_reading(tmp_path, seed):
     "text",
     [
         "\ufeffsource,target,band,overlap\r\n009,000,low,0.25\r\n\r\n",
-        "Kitchen pairs;;;\n;;;\nSource;Target;Band;Overlap\n009;000;low;0,25\n;;;\n",
+        "Kitchen pairs;;;\n;;;\nSource;Target;Band;Overlap\n009;000;Low;0,25\n;;;\n",
         "overlap\tnote\ttarget\tsource\tband\n25%\tblurred\t000\t009\tlow\n",
         '"source", "target", "band", "overlap"\n# left out: 1, 2\n"009", "000", "low", "0.25"',
     ],

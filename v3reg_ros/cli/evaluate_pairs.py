@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("pair lists").add_argument
     add("--list", nargs="+", type=Path, metavar="CSV", help="one for each folder; without them, pairs are drawn")
     add("--per-band", type=_within(1, 10_000), metavar="N", help="pairs to draw in each band (default: 50)")
-    add("--bands", nargs="+", metavar="BAND", help="only the pairs in these bands")
+    add("--bands", nargs="+", type=str.lower, metavar="BAND", help="only the pairs in these bands")
     add = parser.add_argument_group("LiDAR").add_argument
     add("--scans", choices=("whole", "cropped", "no-camera"), help="no-camera also turns each source (default: whole)")
     add("--refine-truth", action="store_true", default=None, help="refine a list's truth by ICP")

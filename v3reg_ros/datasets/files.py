@@ -93,7 +93,11 @@ def read_scan(path: Path) -> np.ndarray:
         raise ValueError(f"{path} is not a whole KITTI scan of four float32 a point: is it cut short?")
     if count > MAX_POINTS:
         raise ValueError(f"{path} has {count:,} points, above the limit of {MAX_POINTS:,}: give fewer")
-    return np.ascontiguousarray(np.fromfile(path, dtype="<f4").reshape(count, 4)[:, :3])
+    rows = np.fromfile(path, dtype="<f4").reshape(count, 4)
+    # With another number of values to a point, coordinates land in the last column, and many are negative.
+    if (rows[:, 3] < 0).mean() > 0.05:
+        raise ValueError(f"{path} does not hold x, y, z and reflectance as float32: convert it to .ply or .npy")
+    return np.ascontiguousarray(rows[:, :3])
 
 
 def _decode(path: Path, flags: int) -> np.ndarray:

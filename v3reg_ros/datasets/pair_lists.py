@@ -37,7 +37,7 @@ def read_pair_list(path: str | Path) -> list[ListedPair]:
         if not row.get("source") or not row.get("target"):
             raise ValueError(f"{where} does not name a source and a target: start comments with #")
         overlap, distance = _number(row, "overlap", 1, where), _number(row, "distance", math.inf, where)
-        pairs.append(ListedPair(row["source"], row["target"], row.get("band") or "all", overlap, distance))
+        pairs.append(ListedPair(row["source"], row["target"], row.get("band", "").lower() or "all", overlap, distance))
     if not pairs:
         raise ValueError(f"{path} lists no pair: give one on each line below the header")
     return pairs

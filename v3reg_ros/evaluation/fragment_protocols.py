@@ -67,7 +67,7 @@ def zeromatch_benchmark(
                     pairs.append(replace(pair, band=f"{100 * level:g}%", seed=seed, load=load))
     if not chosen:
         raise ValueError("no 3DLoMatch pair whose fragments are there overlaps by 20 to 30%: add more scenes")
-    count = f"{chosen} base pairs under {seeds} seeds; intervals are as wide as for the base pairs alone."
+    count = f"Base pairs: {chosen}. Seeds: {seeds}. Intervals are as wide as for the base pairs alone."
     return replace(
         base,
         title="RGBD-ZeroMatch",
