@@ -10,6 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from v3reg_ros.cli.registrar_options import parse_setting
+
 if TYPE_CHECKING:
     from v3reg_ros.evaluation.trajectory import Trajectory
     from v3reg_ros.ros.bag_reader import Bag
@@ -41,21 +43,11 @@ def require_ros() -> None:
 
 def bag_parameters(bag: Bag, args: argparse.Namespace) -> dict[str, Any]:
     """The rig's parameters, then the command line's, and for all else what the bag suggests."""
-    import yaml
-
     from v3reg_ros.ros.rigs import rig_parameters
     from v3reg_ros.ros.survey import survey
 
     given = rig_parameters(args.rig) if args.rig else {}
-    for setting in args.set:
-        name, equals, text = setting.replace(":=", "=", 1).partition("=")
-        try:
-            value = yaml.safe_load(text) if text else ""
-        except yaml.YAMLError:
-            equals = ""
-        if not equals:
-            raise ValueError(f"--set {setting} cannot be read: write NAME=VALUE, with the value as in YAML")
-        given[name] = value
+    given |= dict(map(parse_setting, args.set))
     return survey(bag, given | {name: getattr(args, name) for name in _SHORTHANDS if getattr(args, name)})
 
 

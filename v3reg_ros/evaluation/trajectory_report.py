@@ -19,9 +19,9 @@ _EVENTS = ("losses", "recoveries", "loops", "refused loops", "evicted")
 
 def summarize(run: Run, errors: Mapping[str, Errors]) -> dict[str, Any]:
     """errors: of the `corrected` and the `published` trajectory, where there is a truth for them."""
-    stages = {"pose": [record.latency for record in run.records], "upkeep": [record.upkeep for record in run.records]}
+    stages = {"pose": [record.latency for record in run.records]}
     for record in run.records:
-        for stage, seconds in record.timings.items():
+        for stage, seconds in (record.timings | ({"upkeep": record.upkeep} if record.upkeep else {})).items():
             stages.setdefault(stage, []).append(seconds)
     return {
         "posed": {name: Rate(len(getattr(run, name)), run.frames) for name in ("corrected", "published")},
@@ -46,7 +46,7 @@ def tables(summary: Mapping[str, Any]) -> list[Table]:
         rows.append([name, posed, *([f"{value:.3f}" for value in errors.values()] if errors else "----")])
     return [
         Table(
-            "Trajectory",
+            "Accuracy",
             ["Poses", "Posed", "ATE (m)", "Worst (m)", "RPE (m)", "RPE (deg)"],
             rows,
             "Published: as the node sends them. Corrected: after all loop closures. RPE is from frame to frame.",
@@ -61,7 +61,7 @@ def tables(summary: Mapping[str, Any]) -> list[Table]:
             "Milliseconds a frame",
             ["Stage", "Frames", *(f"{rank}%" for rank in _PERCENTILES)],
             [[stage, *(f"{value:.0f}" for value in row.values())] for stage, row in summary["milliseconds"].items()],
-            "Pose: from the messages to the pose, and the stages below are its parts. Upkeep: keyframes and loop "
+            "Pose: from the messages to the pose, and the other stages are its parts. Upkeep: keyframes and loop "
             "closure, which the node does on another thread.",
         ),
     ]

@@ -58,22 +58,26 @@ class Mapper:
         self.map.link(_edge(keyframe, fix))
 
     def close_loops(self, keyframe: Keyframe, query: Query) -> None:
-        tried = {keyframe, *self.map.neighbours(keyframe)}
+        with self._lock:
+            tried = {keyframe, *self.map.neighbours(keyframe)}
+            local = {second for first in tried for second in self.map.neighbours(first)}
         for turn in range(self.config.loop_candidates):
             with self._lock:
-                other, guess = self._loop_candidate(keyframe, tried, by_look=turn % 2 == 1)
+                other, guess = self._loop_candidate(keyframe, tried, local, by_look=turn % 2 == 1)
             if other is None:
                 return
             tried.add(other)
-            fix = query.register(other, guess)
-            if not fix.holds(self.config.search_confidence):
-                continue
+            # Two steps away, the guess has had no time to drift, and the refiner is enough.
+            if guess is not None and other in local and self.config.track:
+                fix, needed = query.track(other, guess), self.config.track_confidence
+            else:
+                fix, needed = query.register(other, guess), self.config.search_confidence
             with self._lock:
-                if keyframe in self.map and other in self.map:
+                if fix.holds(needed) and keyframe in self.map and other in self.map:
                     self._counts["loops" if self.map.close_loop(_edge(keyframe, fix)) else "refused loops"] += 1
 
     def _loop_candidate(
-        self, keyframe: Keyframe, tried: set[Keyframe], by_look: bool
+        self, keyframe: Keyframe, tried: set[Keyframe], local: set[Keyframe], by_look: bool
     ) -> tuple[Keyframe | None, np.ndarray | None]:
         """The next keyframe to try, and the guess to try it with."""
         untried = [other for other in self.map.segment(keyframe.segment) if other not in tried]
@@ -81,8 +85,9 @@ class Mapper:
         if near and not by_look:
             return near[0], keyframe.pose
         # Keyframes a step or two away always look alike, and would crowd out the ones that close a real loop.
-        local = {second for first in self.map.neighbours(keyframe) for second in self.map.neighbours(first)}
-        alike = [other for other in self.map.most_alike(keyframe.descriptor) if other not in tried | local]
+        alike = [
+            other for other in self.map.most_alike(keyframe.descriptor) if other not in tried and other not in local
+        ]
         if keyframe.segment != MAP_SEGMENT:
             alike.sort(key=lambda other: other.segment == keyframe.segment)
         other = next(iter(alike + near), None)

@@ -12,10 +12,13 @@ import numpy as np
 
 from v3reg_ros.encoding import Encoding
 from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.transforms import invert, transform_points
 from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.registrar import Registrar
 from v3reg_ros.registration import Registration
+
+# Two poses of one frame agree when they put its points within this share of their range of each other.
+_AGREEMENT = 0.07
 
 
 class EncodingCache:
@@ -103,6 +106,11 @@ class Query:
     def register(self, keyframe: Keyframe, guess: np.ndarray | None = None) -> Fix:
         prior = None if guess is None else invert(keyframe.pose) @ guess
         return self._note(keyframe, self._cache.registrar.register(self.encoding, self._cache.get(keyframe), prior))
+
+    def agree(self, first: Fix, second: Fix) -> bool:
+        """Whether two fixes in one segment are the same pose."""
+        apart = transform_points(first.pose - second.pose, self.encoding.points)
+        return bool(np.sqrt(np.square(apart).sum(axis=1).mean()) < _AGREEMENT * first.keyframe.reach)
 
     def is_distinctive(self) -> bool:
         """Whether the frame registers with itself. An empty view or a blank wall does not, so nothing would with it."""

@@ -1,13 +1,8 @@
 """Finding one frame in the map, with no knowledge of where it was taken."""
 
-import numpy as np
-
-from v3reg_ros.geometry.transforms import transform_points
 from v3reg_ros.mapping.keyframe_map import KeyframeMap
 from v3reg_ros.mapping.query import Fix, Query
 
-# Two poses of one frame agree when they put its points within this share of their range of each other.
-_AGREEMENT = 0.1
 # A rejected pose that is at least this likely says which keyframe to ask next.
 _LEAD_CONFIDENCE = 0.2
 _WITNESS_SEPARATION = 3.0
@@ -42,9 +37,4 @@ def relocalize(query: Query, keyframes: KeyframeMap, attempt: int = 0) -> Fix | 
         return None
     best = min(found, key=lambda fix: (fix.keyframe.segment, -fix.registration.overlap))
     rivals = (fix for fix in found if fix.keyframe.segment == best.keyframe.segment)
-    return best if all(_agree(best, rival, query.encoding.points) for rival in rivals) else None
-
-
-def _agree(first: Fix, second: Fix, points: np.ndarray) -> bool:
-    apart = transform_points(first.pose, points) - transform_points(second.pose, points)
-    return bool(np.sqrt(np.square(apart).sum(axis=1).mean()) < _AGREEMENT * first.keyframe.reach)
+    return best if all(query.agree(best, rival) for rival in rivals) else None

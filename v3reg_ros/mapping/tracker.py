@@ -24,6 +24,8 @@ _LONGEST_GAP = 1.0
 _FEWEST_SEARCHES = 3
 # Another keyframe takes over as the reference when it is this much nearer, so that two do not take turns.
 _HANDOVER = 0.7
+# A prior that is too far off leaves the refiner on a pose that fits in part, so the overlap drops at a stroke.
+_STEADY_OVERLAP = 0.85
 # Overlap also falls with noise and passers-by, which alone must not fill the map.
 _LEAST_SEPARATION = 0.25
 
@@ -73,6 +75,7 @@ class _Posed:
     stamp: float
     T_odom_sensor: np.ndarray
     covariance: np.ndarray
+    overlap: float
 
 
 class Tracker:
@@ -211,9 +214,19 @@ class Tracker:
         separations = self.map.separations(guess, nearby)
         separations[0] *= _HANDOVER
         nearby = [nearby[index] for index in np.argsort(separations, kind="stable")[:2]]
-        if self.config.track and self._gap(observation.stamp) and (fix := query.track(nearby[0], guess)).holds():
-            return fix
-        return next((fix for keyframe in nearby if (fix := query.register(keyframe, guess)).holds()), None)
+        tracked = None
+        if self.config.track and self._last and self._gap(observation.stamp):
+            tracked = query.track(nearby[0], guess)
+            steady = tracked.registration.overlap > _STEADY_OVERLAP * self._last.overlap
+            if steady and tracked.holds(self.config.track_confidence):
+                return tracked
+        for keyframe in nearby:
+            if (fix := query.register(keyframe, guess)).holds():
+                return fix
+            # The network knows nothing of the frames before, so a symmetric scene leaves it unsure of a right pose.
+            if tracked and tracked.holds() and query.agree(tracked, fix):
+                return tracked
+        return None
 
     def _accept(
         self,
@@ -236,7 +249,7 @@ class Tracker:
         self.counts["recoveries"] += self.state is State.LOST and fix is not None
         self.state, self._searches = State.TRACKING, 0
         self._reference, self._T_odom_reference = keyframe, T_odom_sensor @ invert(T_keyframe_sensor)
-        self._last = _Posed(observation.stamp, T_odom_sensor, covariance)
+        self._last = _Posed(observation.stamp, T_odom_sensor, covariance, fix.registration.overlap if fix else 0.0)
         self.map.waypoints.append(Waypoint(observation.stamp, keyframe, T_keyframe_sensor @ T_sensor_base))
         self._hint = None
         return Estimate(

@@ -35,12 +35,12 @@ def run_bag(bag: Bag, config: NodeConfig, registrar: Registrar, progress: Callab
     def process(bundle: Bundle) -> None:
         start = time.perf_counter()
         update = pipeline.process(bundle)
-        posed = time.perf_counter()
+        posed, has_work = time.perf_counter(), pipeline.tracker.has_work
         pipeline.maintain()
         if update is None:
             faults[pipeline.fault or ""] += 1
             return
-        records.append(FrameRecord.of(update, posed - start, time.perf_counter() - posed))
+        records.append(FrameRecord.of(update, posed - start, (time.perf_counter() - posed) * has_work))
         if update.estimate is not None and update.estimate.T_map_base is not None:
             published[update.observation.stamp] = update.estimate.T_map_base
 
