@@ -1,8 +1,12 @@
 """Where the tensors live."""
 
+import ctypes
+import platform
 import re
 
 import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(name: str) -> torch.device:
@@ -17,3 +21,14 @@ def choose_device(name: str) -> torch.device:
         cause = f"{torch.cuda.device_count()} GPUs were found" if torch.version.cuda else "this PyTorch has no CUDA"
         raise ValueError(f"device {name} was asked for, but {cause}: choose auto or cpu")
     return device
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large freed blocks, for the whole process.
+
+    By default it hands each back to the kernel, and faulting them in again takes a quarter of a registration.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)

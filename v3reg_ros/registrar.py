@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from v3reg_ros.config import Config, load_config, locate_weights
-from v3reg_ros.device import choose_device
+from v3reg_ros.device import choose_device, keep_freed_memory
 from v3reg_ros.encoding import Encoding, Geometry, colored_points
 from v3reg_ros.frame import Frame, View
 from v3reg_ros.geometry.transforms import adjoint, as_rigid, invert, transform_points
@@ -44,6 +44,7 @@ class Registrar:
         """Without `weights` the network is untrained. `from_preset` finds the shipped ones."""
         self.config = config
         self.device = choose_device(device)
+        keep_freed_memory()
         self.estimator = Estimator(config.pose, load_calibration(config.pose.calibration))
         self.backbone = Backbone(config.model.vision, locate_backbone(config.model.vision.backbone, backbone_path))
         self.network = V3Reg(config.model, self.backbone.width)

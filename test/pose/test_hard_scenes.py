@@ -1,0 +1,106 @@
+"""The whole pose stage on generated scenes, whose truth is exact."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+from scipy.stats import chi2
+from walks import CAMERA, assert_near, elsewhere, registrar, room, scene, view
+
+from v3reg_ros import Frame, Reason
+from v3reg_ros.datasets import synthetic
+from v3reg_ros.geometry.transforms import invert, transform_points
+
+
+def rmse(result, pair):
+    points = pair.source.frame().points
+    gaps = transform_points(result.T_target_source, points) - transform_points(pair.T_target_source, points)
+    return np.sqrt(np.square(gaps).sum(1).mean())
+
+
+def register(pair, preset="indoor"):
+    return registrar(preset).register(pair.source.frame(), pair.target.frame())
+
+
+@pytest.mark.slow
+def test_low_overlap_is_mostly_solved_never_wrongly_and_with_a_covariance_that_holds_the_error():
+    pairs = [synthetic.draw_pair(scene("room", 40 + seed % 4), seed, (0.1, 0.3), person=seed % 2) for seed in range(16)]
+    kept = [(result, pair) for pair in pairs if (result := register(pair)).accepted]
+    assert len(kept) >= 11 and max(rmse(*it) for it in kept) < 0.2
+    inside = 0
+    for result, pair in kept:
+        error = invert(result.T_target_source) @ pair.T_target_source
+        twist = np.r_[error[:3, 3], Rotation.from_matrix(error[:3, :3]).as_rotvec()]
+        inside += twist @ np.linalg.solve(result.covariance, twist) < chi2.ppf(0.95, 6)
+    assert inside >= 0.8 * len(kept)
+
+
+@pytest.mark.parametrize(("kind", "metres"), [("tabletop", 0.02), ("hall", 0.2)])
+def test_one_preset_serves_every_scale(kind, metres):
+    pair = synthetic.draw_pair(scene(kind, 1), 0, (0.3, 0.6))
+    result = register(pair)
+    assert result.accepted and rmse(result, pair) < metres
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_blank_wall_is_never_accepted(seed):
+    result = register(synthetic.draw_pair(scene("blank_wall", seed), seed, (0.3, 0.9)))
+    assert result.reason is Reason.DEGENERATE and result.confidence <= 0.5
+
+
+def test_texture_stops_the_slide_along_a_wall():
+    pair = synthetic.draw_pair(scene("textured_wall", 0), 0, (0.3, 0.9))
+    result = register(pair)
+    assert result.accepted and rmse(result, pair) < 0.05
+
+
+def test_a_bare_corridor_is_rejected_and_its_covariance_is_longest_along_it():
+    along, around = np.mgrid[1:6:0.02, -1:1:0.02].reshape(2, -1)
+    side = np.ones_like(around)
+    faces = [
+        np.c_[around, side, along],
+        np.c_[around, -side, along],
+        np.c_[side, around, along],
+        np.c_[-side, around, along],
+    ]
+    a, b = (
+        Frame.from_points(
+            np.concatenate(faces) + np.random.default_rng(seed).normal(0, 0.004, (4 * len(side), 3)), np.zeros(3)
+        )
+        for seed in (0, 1)
+    )
+    result = registrar().register(a, b)
+    spreads, axes = np.linalg.eigh(result.covariance[:3, :3])
+    assert result.reason is Reason.DEGENERATE and abs(axes[2, -1]) > 0.99 and spreads[-1] > 10 * spreads[-2]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_two_different_rooms_are_never_accepted(seed):
+    assert not registrar().register(elsewhere("room", seed).frame(), view(7 * seed).frame()).accepted
+
+
+@pytest.mark.parametrize("trouble", ["upside down", "lights off", "overexposed", "no camera"])
+def test_the_pose_survives_trouble_with_the_camera(trouble):
+    source, target = view(3), view(0)
+    if trouble == "upside down":
+        source = synthetic.render(room(), source.T_world_sensor @ np.diag([-1.0, -1, 1, 1]), CAMERA)
+    elif trouble == "lights off":
+        source = replace(source, color=np.random.default_rng(0).poisson(4, source.color.shape).astype(np.uint8))
+    elif trouble == "overexposed":
+        source = replace(source, color=np.clip(1.6 * source.color, 0, 255).astype(np.uint8))
+    frame = replace(source.frame(), views=()) if trouble == "no camera" else source.frame()
+    result = registrar().register(frame, target.frame())
+    assert result.accepted
+    assert_near(result.T_target_source, invert(target.T_world_sensor) @ source.T_world_sensor)
+
+
+@pytest.mark.parametrize("beams", [16, 32])
+def test_sparse_scans_register_at_any_heading(beams):
+    pair = synthetic.draw_lidar_pair(scene("street", 2), beams, (8, 14), synthetic.Lidar(beams=beams))
+    turn = np.eye(4)
+    turn[:3, :3] = Rotation.from_euler("z", beams * 7, degrees=True).as_matrix()
+    source = Frame.from_points(transform_points(turn, pair.source.points), np.zeros(3))
+    result = registrar("outdoor").register(source, pair.target.frame())
+    assert result.accepted
+    assert_near(result.T_target_source @ turn, pair.T_target_source, metres=0.3, degrees=1)

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+from walks import registrar, view
+
+from v3reg_ros.geometry.se3 import apply, compose, rotation
+from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.pose.directions import Directions, quarter_turns
+from v3reg_ros.pose.hypotheses import best_distinct, local_to_global
+from v3reg_ros.pose.judgement import standing
+from v3reg_ros.pose.scene import Surfels
+from v3reg_ros.pose.verification import verify
+from v3reg_ros.pose.voting import vote
+
+
+def unit(vectors):
+    return torch.nn.functional.normalize(vectors, dim=-1)
+
+
+@pytest.fixture(params=range(3))
+def T(request):
+    torch.manual_seed(request.param)
+    return compose(rotation(torch.randn(3)), torch.randn(3))
+
+
+def test_one_of_the_quarter_turns_is_the_true_rotation(T):
+    def normals():
+        return unit(
+            torch.cat([torch.eye(3)[torch.randint(3, (1500,))] + 0.07 * torch.randn(1500, 3), torch.randn(500, 3)])
+        )
+
+    turns = quarter_turns(Directions.find(normals()), Directions.find(normals() @ T[:3, :3].T))
+    assert np.degrees(Rotation.from_matrix(turns @ T[:3, :3].T).magnitude().min()) < 1.5
+
+
+def test_votes_find_a_pose_from_one_right_match_in_two_hundred(T):
+    source, target = (torch.cat([4 * torch.rand(2000, 3), unit(torch.randn(2000, 3))], 1) for _ in range(2))
+    target[::200] = torch.cat([apply(T, source[::200, :3]), source[::200, 3:] @ T[:3, :3].T], 1)
+    rotations = torch.cat([rotation(torch.randn(23, 3)), T[None, :3, :3]])
+    assert (vote(rotations, source, target, torch.ones(2000), torch.eye(3), 0.2, 5)[0] - T).abs().max() < 0.03
+
+
+def test_lgr_finds_the_pose_that_most_patches_share(T):
+    source, patches = torch.randn(400, 3), torch.arange(400) // 10
+    target = torch.where(patches[:, None] % 5 == 0, apply(T, source) + 0.01 * torch.randn(400, 3), torch.randn(400, 3))
+    assert (local_to_global(source, target, torch.rand(400), patches, 0.1) - T).abs().max() < 0.02
+
+
+def test_near_copies_of_a_better_pose_are_passed_over(T):
+    poses = T.repeat(4, 1, 1)
+    poses[:, 0, 3] += torch.tensor([0, 0.05, 1, 2])
+    assert best_distinct(poses, torch.randn(50, 3), 0.1, 2).tolist() == [0, 2]
+
+
+def test_only_a_different_pose_is_a_rival():
+    apart = torch.tensor([[0.0, 1, 9], [1, 0, 9], [9, 9, 0]])
+    assert standing(torch.tensor([8.0, 7.9, 3]), apart)["lead"] == pytest.approx(5)
+
+
+def test_gradients_predict_the_detail_at_the_next_point():
+    dense = registrar().encode(view(0).frame()).scene.dense
+    own = Surfels(dense.surfels)
+    other = dense.take(dense.field.lookup(own.position + dense.spacing * 0.6))
+    predicted = ((own.gradient + other.gradient) / 2 * (other.position - own.position)).sum(0)
+    near = ((other.position - own.position).norm(dim=0) < 2 * dense.spacing) & (own.seen * other.seen > 0)
+    near &= (own.normal * other.normal).sum(0) > 0.99
+    assert np.corrcoef(predicted[near], (other.detail - own.detail)[near])[0, 1] > 0.7
+
+
+def test_evidence_tells_the_right_pose_from_one_pushed_into_empty_space():
+    source, target = (registrar().encode(view(step).frame()) for step in (2, 0))
+    truth = (
+        target.T_working_sensor
+        @ invert(view(0).T_world_sensor)
+        @ view(2).T_world_sensor
+        @ invert(source.T_working_sensor)
+    )
+    poses = torch.tensor(truth, dtype=torch.float32).repeat(2, 1, 1)
+    poses[1, 2, 3] -= 0.5
+    pair = registrar().match(source, target)
+    evidence = verify(poses, pair, pair.source.dense, pair.target.dense, 3000, 1.0)
+    assert evidence.violating[0] < 0.03 * evidence.touching[0] and evidence.violating[1] > 10 * evidence.violating[0]
+    assert evidence.same_edges[0] > 3 * evidence.same_edges[1] and evidence.inliers[0] > 3 * evidence.inliers[1]
