@@ -10,9 +10,10 @@ import math
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from v3reg_ros.cli import bag_options
+from v3reg_ros.cli.registrar_options import parse_setting
 
 if TYPE_CHECKING:
     from v3reg_ros.training.config import Recipe
@@ -46,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     from v3reg_ros.training.config import Recipe
     from v3reg_ros.training.trainer import WEIGHTS, Trainer, best_validation
 
-    recipe = load_config(args.preset, dict(map(_setting, args.set)), Recipe)
+    recipe = load_config(args.preset, dict(map(parse_setting, args.set)), Recipe)
     recorded, held_out = (
         [source for path in paths for source in _sources(path, recipe, args)]
         for paths in (args.recordings, args.held_out)
@@ -66,18 +67,6 @@ def run(args: argparse.Namespace) -> int:
             print(f"Stopped at step {progress.step} of {recipe.training.steps}: run the same command to go on.")
     trainer.accelerator.end_training()
     return 0
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    import yaml
-
-    name, equals, value = text.partition("=")
-    try:
-        if equals:
-            return name, yaml.safe_load(value)
-    except yaml.YAMLError:
-        pass
-    raise ValueError(f"--set {text} cannot be read: write NAME=VALUE, with the value as in YAML")
 
 
 def _sources(path: Path, recipe: Recipe, args: argparse.Namespace) -> list[Source]:
