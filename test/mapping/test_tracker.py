@@ -70,7 +70,7 @@ def test_a_covered_lens_gives_no_pose_and_tracking_resumes():
     assert walker.see(COVERED) is None and walker.tracker.state is State.WAITING
     walker.see(0), walker.see(1)
     assert [walker.see(COVERED) for _ in range(4)] == [None] * 4
-    assert walker.tracker.state is State.LOST and len(walker.map) == 1
+    assert walker.tracker.state is State.LOST and walker.map.segments() == {0}
     assert_near(walker.see(3).T_map_base, true_base(3))
     assert walker.tracker.counts["losses"] == walker.tracker.counts["recoveries"] == 1
 
@@ -95,6 +95,19 @@ def test_an_unknown_place_starts_a_segment_that_joins_the_map_when_they_meet(sav
     assert_near(walker.map.trajectory()[1][17], true_base(32), metres=0.15, degrees=4)
 
 
+def test_a_leap_to_the_like_corner_opposite_is_not_taken_for_the_first():
+    walker = Walker()
+    walker.see(0), walker.see(2)
+    assert walker.see(30) is None and walker.tracker.state is State.LOST
+
+
+def test_the_last_view_before_a_loss_becomes_a_keyframe():
+    walker = Walker()
+    walker.see(0), walker.see(2)
+    assert len(walker.map) == 1 and walker.see(COVERED) is None
+    assert_near(walker.map.keyframes[1].pose @ invert(T_BODY_OPTICAL), true_base(2))
+
+
 def test_localising_only_never_changes_the_map_or_places_another_room(saved):
     walker = Walker(saved, localize_only=True, patience=0, candidates=3)
     before = Snapshot.of(walker.map).manifest
@@ -106,13 +119,13 @@ def test_localising_only_never_changes_the_map_or_places_another_room(saved):
 
 def test_a_hint_is_checked_and_never_trusted(saved):
     walker = Walker(saved, localize_only=True, candidates=1)
+    walker.tracker.suggest(true_base(2))
+    assert walker.see(walks.elsewhere("room").frame()) is None
     # With these descriptors, a search on its own would try the wrong end of the walk.
     for keyframe in walker.map.keyframes.values():
         keyframe.descriptor = np.zeros_like(keyframe.descriptor)
-    walker.tracker.suggest(true_base(2))
-    assert walker.see(16) is None
-    walker.tracker.suggest(true_base(16) @ motion_of(np.array([0.3, -0.2, 0, 0, 0, 0.2])))
-    assert_near(walker.see(16).T_map_base, true_base(16))
+    walker.tracker.suggest(true_base(20) @ motion_of(np.array([0.3, -0.2, 0, 0, 0, 0.2])))
+    assert_near(walker.see(20).T_map_base, true_base(20))
 
 
 def test_the_robots_own_odometry_is_kept_and_its_drift_goes_to_map_to_odom():

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from v3reg_ros.frame import Frame, View
+from v3reg_ros.mapping.retrieval import describe
 
 if TYPE_CHECKING:
     from v3reg_ros.encoding import Encoding
@@ -75,7 +76,7 @@ class Keyframe:
         """A keyframe that has no place in a map yet."""
         points = encoding.points.astype(np.float32)
         reach = float(np.median(np.linalg.norm(points, axis=1)))
-        descriptor = encoding.descriptor.astype(np.float32)
+        descriptor = describe(frame, encoding)
         return cls(-1, stamp, -1, np.eye(4), PackedFrame.pack(frame), descriptor, points, encoding.colors, reach)
 
     @property

@@ -19,6 +19,7 @@ from v3reg_ros.mapping.keyframe import Keyframe, PackedFrame, PackedView
 from v3reg_ros.mapping.keyframe_map import KeyframeMap, Waypoint
 from v3reg_ros.mapping.mapper import keyframe_budget
 from v3reg_ros.mapping.pose_graph import Edge
+from v3reg_ros.mapping.retrieval import describe
 from v3reg_ros.mapping.settings import MappingConfig
 
 if TYPE_CHECKING:
@@ -125,15 +126,16 @@ def load_map(path: Path, config: MappingConfig) -> KeyframeMap:
 def refresh_descriptors(keyframes: KeyframeMap, registrar: Registrar) -> bool:
     """Encode a loaded map again if its descriptors came from other weights or settings, and say whether they did."""
 
-    def describe(keyframe: Keyframe) -> np.ndarray:
-        return registrar.encode(keyframe.frame.unpack()).descriptor.astype(np.float32)
+    def afresh(keyframe: Keyframe) -> np.ndarray:
+        frame = keyframe.frame.unpack()
+        return describe(frame, registrar.encode(frame))
 
     first = next(iter(keyframes.keyframes.values()))
-    fresh = describe(first)
+    fresh = afresh(first)
     if fresh.shape == first.descriptor.shape and fresh @ first.descriptor > _SAME_DESCRIPTOR:
         return False
     for keyframe in keyframes.keyframes.values():
-        keyframe.descriptor = describe(keyframe)
+        keyframe.descriptor = afresh(keyframe)
     keyframes.nbytes = sum(keyframe.nbytes for keyframe in keyframes.keyframes.values())
     return True
 

@@ -69,9 +69,10 @@ class Mapper:
             tried.add(other)
             # Two steps away, the guess has had no time to drift, and the refiner is enough.
             if guess is not None and other in local and self.config.track:
-                fix, needed = query.track(other, guess), self.config.track_confidence
+                fix = query.track(other, guess)
             else:
-                fix, needed = query.register(other, guess), self.config.search_confidence
+                fix = query.register(other, guess)
+            needed = self.config.search_confidence if guess is None else self.config.track_confidence
             with self._lock:
                 if fix.holds(needed) and keyframe in self.map and other in self.map:
                     self._counts["loops" if self.map.close_loop(_edge(keyframe, fix)) else "refused loops"] += 1

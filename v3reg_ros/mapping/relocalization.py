@@ -2,6 +2,7 @@
 
 from v3reg_ros.mapping.keyframe_map import KeyframeMap
 from v3reg_ros.mapping.query import Fix, Query
+from v3reg_ros.mapping.retrieval import describe
 
 # A rejected pose that is at least this likely says which keyframe to ask next.
 _LEAD_CONFIDENCE = 0.2
@@ -15,7 +16,7 @@ def relocalize(query: Query, keyframes: KeyframeMap, attempt: int = 0) -> Fix | 
         so a sensor that stands still is in the end compared with every keyframe.
     """
     config = keyframes.config
-    ranked = keyframes.most_alike(query.encoding.descriptor)
+    ranked = keyframes.most_alike(describe(query.frame, query.encoding))
     firm, rest = ranked[: config.candidates - 1], ranked[config.candidates - 1 :]
     candidates = firm + rest[attempt % max(len(rest), 1) :][:1]
     found: list[Fix] = []

@@ -7,7 +7,7 @@ from v3reg_ros.config import Settings
 
 class MappingConfig(Settings):
     track: bool = Field(True, description="Follow the sensor with the refiner alone between keyframes.")
-    track_confidence: float = Field(0.995, ge=0, le=1, description="Below this, the network checks a tracked pose.")
+    track_confidence: float = Field(0.995, ge=0, le=1, description="The confidence that the refiner needs on its own.")
     localize_only: bool = Field(False, description="Find the sensor in a loaded map, and never change the map.")
     loop_closure: bool = Field(True, description="Register each new keyframe with earlier ones, and join segments.")
     keyframe_overlap: float = Field(0.6, ge=0, le=1, description="Below this overlap, a frame becomes a keyframe.")
@@ -17,9 +17,8 @@ class MappingConfig(Settings):
     keyframe_angle: float = Field(25.0, ge=1, le=180, description="So does one that has turned this many degrees.")
     candidates: int = Field(6, ge=1, le=100, description="Keyframes that a lost frame is registered with, at most.")
     loop_candidates: int = Field(3, ge=1, le=100, description="Earlier keyframes that a new one is registered with.")
-    search_confidence: float = Field(
-        0.95, ge=0, le=1, description="The confidence that a relocalisation or a loop closure needs."
-    )
+    # A search makes about ten attempts, most of them hopeless, so each must be ten times surer than a lone one.
+    search_confidence: float = Field(0.99, ge=0, le=1, description="The confidence that a search of the map needs.")
     patience: float = Field(2.0, ge=0, le=1e6, description="Seconds of being lost before a new segment starts.")
     memory: int = Field(1024, ge=1, le=1_000_000, description="Megabytes for keyframes and their cached encodings.")
     trajectory_length: int = Field(100_000, ge=1, le=100_000_000, description="How many of the latest poses are kept.")

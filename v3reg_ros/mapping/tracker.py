@@ -96,6 +96,7 @@ class Tracker:
         self._last: _Posed | None = None
         self._searches, self._lost_since = 0, 0.0
         self._candidate: tuple[Query, Fix, float] | None = None
+        self._last_view: tuple[Query, Fix, float] | None = None
         self._hint: np.ndarray | None = None
         self._wants_keyframe = self._wants_search = False
 
@@ -226,7 +227,8 @@ class Tracker:
             # The network knows nothing of the frames before, so a symmetric scene leaves it unsure of a right pose.
             if tracked and tracked.holds() and query.agree(tracked, fix):
                 return tracked
-        return None
+        kept = self._keep_last_view()
+        return fix if kept and (fix := query.register(kept, guess)).holds() else None
 
     def _accept(
         self,
@@ -261,12 +263,25 @@ class Tracker:
         )
 
     def _consider_keyframe(self, query: Query, fix: Fix, stamp: float) -> None:
+        self._last_view = None
         if self.config.localize_only or self._candidate:
             return
         separation = self.map.separations(fix.pose, [fix.keyframe])[0]
         slipping = fix.registration.overlap < self.config.keyframe_overlap and separation > _LEAST_SEPARATION
         if separation > 1 or slipping or self._wants_keyframe:
             self._candidate = query, fix, stamp
+        elif separation > _LEAST_SEPARATION:
+            self._last_view = query, fix, stamp
+
+    def _keep_last_view(self) -> Keyframe | None:
+        """The last frame before a loss has seen what no keyframe has, and may be all that the next one overlaps."""
+        view, self._last_view = self._last_view, None
+        if view is None or view[1].keyframe not in self.map:
+            return None
+        keyframe, fix = self.mapper.prepare(*view)
+        self.mapper.attach(keyframe, view[0], fix)
+        self._hand_over(fix.keyframe, keyframe)
+        return keyframe
 
     def _gives_up(self, stamp: float) -> bool:
         """Count a failed search, and say whether it is time for a new segment."""

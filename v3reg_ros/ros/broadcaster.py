@@ -25,6 +25,7 @@ class Broadcaster:
 
     def __init__(self, publisher: Publisher, clock: Clock, config: NodeConfig) -> None:
         self._publisher, self._clock, self._config = publisher, clock, config
+        self._children = config.published_frames
         self._lock = threading.Lock()
         self._sent: deque[tuple] = deque(maxlen=_REMEMBERED)
         self._T_map_odom: np.ndarray | None = None
@@ -56,16 +57,20 @@ class Broadcaster:
         with self._lock:
             self._T_map_odom = None
 
-    def hear(self, message: TFMessage) -> None:
+    def is_echo(self, message: TFMessage) -> bool:
+        """Whether this node sent the message itself."""
+        if not message.transforms or message.transforms[0].child_frame_id not in self._children:
+            return False
+        with self._lock:
+            return _signature(message.transforms[0]) in reversed(self._sent)
+
+    def check(self, message: TFMessage) -> None:
+        """Stop for good if another node's message gives a parent to a frame that this one does."""
         config = self._config
-        ours = {"full": (config.base_frame, config.odom_frame), "map_to_odom": (config.odom_frame,), "none": ()}
         for transform in message.transforms:
             child = transform.child_frame_id.lstrip("/")
-            if child not in ours[config.tf_mode] or self.conflict:
+            if child not in self._children or self.conflict:
                 continue
-            with self._lock:
-                if _signature(transform) in reversed(self._sent):
-                    continue
             mend = "set tf_mode to map_to_odom" if child == config.base_frame else "stop it, or set tf_mode to none"
             self.conflict = (
                 f"another node publishes '{frame_of(transform.header)}' -> '{child}', so this one has stopped "
@@ -82,7 +87,7 @@ class Broadcaster:
         return [transform_of(self._T_map_odom, self._config.map_frame, self._config.odom_frame, self._last_stamp)]
 
     def _publish(self, transforms: list[TransformStamped]) -> None:
-        if transforms and self._config.tf_mode != "none" and not self.conflict:
+        if transforms and self._children and not self.conflict:
             self._sent.extend(map(_signature, transforms))
             self._publisher.publish(TFMessage(transforms=transforms))
 

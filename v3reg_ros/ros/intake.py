@@ -101,8 +101,9 @@ class Intake:
         overlapping = stamps[0][0] <= stamps[1][-1] and stamps[1][0] <= stamps[0][-1]
         return (closest if overlapping else stamps[0][-1] - stamps[1][-1]) / 1e9
 
-    def silences(self) -> list[str]:
-        waits = {stream: time.monotonic() - stream.heard for stream in self.streams.values()}
+    def silences(self, since: float) -> list[str]:
+        """The inputs that have long been silent, counting from a `time.monotonic` at the earliest."""
+        waits = {stream: time.monotonic() - max(stream.heard, since) for stream in self.streams.values()}
         return [
             f"no message on {stream.topic}" + (" any more" if stream.messages else "")
             for stream, wait in waits.items()

@@ -7,7 +7,7 @@ import threading
 from types import FrameType
 
 # Seconds for a save or a registration in progress. Neither leaves anything broken when it is cut off.
-_GRACE = 4.0
+_GRACE = 3.0
 
 
 def main() -> None:
@@ -45,3 +45,5 @@ def main() -> None:
     executor.shutdown()
     node.destroy_node()
     rclpy.shutdown()
+    # Unloading PyTorch can take longer than launch waits before it kills a process.
+    os._exit(0)

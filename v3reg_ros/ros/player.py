@@ -22,6 +22,7 @@ from v3reg_ros.mapping.state import State
 from v3reg_ros.ros.bag_reader import TF, Bag
 from v3reg_ros.ros.conversions import stamp_of
 from v3reg_ros.ros.salvage import Record
+from v3reg_ros.ros.settings import node_config
 from v3reg_ros.ros.survey import tf_roles
 
 # Seconds for the node to see the new publishers and adapt its subscriptions to them.
@@ -29,6 +30,7 @@ _SETTLING = 1.2
 # An idle node that has not counted a message after this many seconds never will.
 _LOST_AFTER = 5.0
 _CLOCK_PERIOD = 0.02
+_TF_PARAMETERS = ["tf_mode", "map_frame", "odom_frame", "base_frame"]
 _STREAMS = ("color", "depth", "points")
 
 
@@ -72,11 +74,11 @@ class Player:
         answer = None
         # DDS can lose the first answer of a service that it has only just found.
         while answer is None:
-            future = client.call_async(GetParameters.Request(names=["tf_mode", "odom_frame", "base_frame"]))
+            future = client.call_async(GetParameters.Request(names=_TF_PARAMETERS))
             self.spin_until(future.done, 2.0)
             answer = future.result()
-        mode, odom, base = (value.string_value for value in answer.values)
-        self._theirs = {"full": {odom, base}, "map_to_odom": {odom}, "none": set()}[mode]
+        values = {name: value.string_value for name, value in zip(_TF_PARAMETERS, answer.values, strict=True)}
+        self._theirs = node_config(values).published_frames
         self.spin_until(lambda: False, _SETTLING)
         self._sent = self._received()
 

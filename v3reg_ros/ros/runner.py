@@ -45,7 +45,7 @@ class Runner:
         self._subscriptions: list = []
         self._timers: list = []
         self._last: Update | None = None
-        self._stamp, self._latency = 0, 0.0
+        self._stamp, self._latency, self._idle_since = 0, 0.0, 0.0
         self._error: tuple[float, str] | None = None
 
     def start(self) -> None:
@@ -70,8 +70,7 @@ class Runner:
             node.create_timer(_TF_PERIOD, self.broadcaster.repeat, clock=steady),
             node.create_timer(_SLOW_PERIOD, self._look_around, clock=steady),
         ]
-        for stream in self.pipeline.intake.streams.values():
-            stream.heard = time.monotonic()
+        self._idle_since = time.monotonic()
         self._look_around()
 
     def stop(self) -> None:
@@ -97,8 +96,10 @@ class Runner:
         busy = self._workers["pose"].busy or self._workers["map"].busy
         pipeline, update = self.pipeline, self._last
         errors = [self.broadcaster.conflict, *(each.problem for each in self._inputs.values())]
-        # A player that keeps in step with the node is silent for as long as the node is busy.
-        errors += ([] if busy else pipeline.intake.silences()) + pipeline.intake.mismatches()
+        if busy:
+            # A player that keeps in step with the node is silent for as long as the node is busy.
+            self._idle_since = time.monotonic()
+        errors += pipeline.intake.silences(self._idle_since) + pipeline.intake.mismatches()
         if self._error and time.monotonic() - self._error[0] < _ERROR_SHOWN_FOR:
             errors.append(self._error[1])
         warnings = [*pipeline_warnings(pipeline, update), self.broadcaster.warning]
@@ -129,8 +130,9 @@ class Runner:
         self._workers["map view"].submit()
 
     def _hear_tf(self, role: str, message: TFMessage) -> None:
-        self.broadcaster.hear(message)
-        self.pipeline.hear(role, message)
+        if not self.broadcaster.is_echo(message):
+            self.broadcaster.check(message)
+            self.pipeline.hear(role, message)
 
     def _hear_hint(self, message: PoseWithCovarianceStamped) -> None:
         try:

@@ -97,6 +97,11 @@ class NodeConfig(Settings):
         return "points" if self.sensor == "lidar" else "depth"
 
     @property
+    def published_frames(self) -> set[str]:
+        """The frames whose parents the node publishes."""
+        return {"full": {self.odom_frame, self.base_frame}, "map_to_odom": {self.odom_frame}}.get(self.tf_mode, set())
+
+    @property
     def inputs(self) -> dict[str, str]:
         """The topic of each role that is in use."""
         roles = [self.range_role, *(["color", "color_info"] if self.topics.color else [])]
