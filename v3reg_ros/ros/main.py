@@ -4,7 +4,10 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from types import FrameType
+
+from v3reg_ros.errors import one_line
 
 # Seconds for a save or a registration in progress. Neither leaves anything broken when it is cut off.
 _GRACE = 3.0
@@ -19,11 +22,12 @@ def main() -> None:
 
     from v3reg_ros.ros.node import RegistrationNode
 
-    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
         node = RegistrationNode()
-    except ValueError as error:
-        sys.exit(f"v3reg: {error}")
+    # ROS raises a RuntimeError for a parameter file that it cannot parse.
+    except (RuntimeError, ValueError) as error:
+        sys.exit(f"v3reg: {one_line(error)}")
     executor = SingleThreadedExecutor()
     executor.add_node(node)
     if node.settings.read().autostart and not node.start():
@@ -40,7 +44,11 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
     while not stopping.is_set():
-        executor.spin_once(timeout_sec=0.1)
+        try:
+            executor.spin_once(timeout_sec=0.1)
+        # Such as an answer to a client that has gone, which must not end the node.
+        except Exception:
+            node.get_logger().error(traceback.format_exc(), throttle_duration_sec=5.0)
     node.finish()
     executor.shutdown()
     node.destroy_node()

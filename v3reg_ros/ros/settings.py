@@ -176,4 +176,6 @@ def _flatten(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 def parameter_file(values: Mapping[str, Any]) -> str:
     """The text of a ROS parameter file that gives these values to any node."""
-    return yaml.safe_dump({"/**": {"ros__parameters": dict(values)}})
+    # ROS refuses a list that mixes whole numbers with decimals.
+    floats = {name: list(map(float, value)) for name, value in values.items() if name == "camera_extrinsic"}
+    return yaml.safe_dump({"/**": {"ros__parameters": {**values, **floats}}})
