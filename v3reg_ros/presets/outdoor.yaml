@@ -18,3 +18,14 @@ model:
   matching:
     patch_pairs: 320
     patch_size: 32
+training:
+  steps: 700
+  warm_up: 30
+  validate_every: 350
+  validation_pairs: 24
+  data:
+    generated: {street: 28}
+    views: 12
+    validation_clips: 3
+    augmentation: {crop: 0.4, cameraless: 0.5}
+  sampling: {overlap: [0.03, 0.35], drop_camera: 0.15}
