@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.config import SurfaceConfig
-from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.camera import project
+from v3reg_ros.frame import Frame, colors_of
 from v3reg_ros.geometry.ground import principal_axes
 from v3reg_ros.geometry.neighbours import nearest
 from v3reg_ros.geometry.projection import Projector
@@ -20,6 +19,7 @@ from v3reg_ros.geometry.range_map import RangeMap
 from v3reg_ros.geometry.se3 import apply
 from v3reg_ros.geometry.surface import Surface
 from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.viewpoint import guess_viewpoint
 from v3reg_ros.geometry.voxels import fit_voxel
 from v3reg_ros.model.network import Features, V3Reg
 from v3reg_ros.pose.scene import Scene
@@ -27,7 +27,6 @@ from v3reg_ros.pose.scene import Scene
 # Beyond this many points, more only fall into the same voxels.
 _MOST_POINTS = 150_000
 _FEWEST_POINTS = 30
-_GREY = 160
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,10 @@ def _centre(frame: Frame, points: np.ndarray) -> np.ndarray:
     """The sensor, or where it most likely stood: normals face this point."""
     if frame.origin is not None:
         return frame.origin
-    return invert(frame.views[0].T_camera_sensor)[:3, 3] if frame.views else points.mean(0, dtype=np.float64)
+    if frame.views:
+        return invert(frame.views[0].T_camera_sensor)[:3, 3]
+    mean = points.mean(0, dtype=np.float64)
+    return mean + guess_viewpoint(torch.from_numpy((points - mean).astype(np.float32))).numpy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,15 +116,10 @@ class Encoding:
 
 
 def colored_points(frame: Frame, geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:
-    """The dense surface in the sensor's frame (N, 3), and its colours (N, 3): grey outside every image."""
+    """The dense surface in the sensor's frame (N, 3), and its colours (N, 3)."""
     dense = geometry.surface.dense.cpu().numpy().astype(frame.points.dtype)
     points = transform_points(invert(geometry.T_working_sensor), dense)
-    colors = np.full((len(points), 3), _GREY, np.uint8)
-    for view in reversed(frame.views):
-        pixels, inside = project(transform_points(view.T_camera_sensor, points), view.intrinsics, view.image.shape)
-        column, row = (pixels[inside] + 0.4999).astype(np.intp).T
-        colors[inside] = view.image[row, column]
-    return points, colors
+    return points, colors_of(points, frame.views)
 
 
 def _arrays(value: Any) -> Iterator[np.ndarray | Tensor]:

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from v3reg_ros.geometry.camera import as_intrinsics, unproject
-from v3reg_ros.geometry.transforms import as_rigid
+from v3reg_ros.geometry.camera import as_intrinsics, project, unproject
+from v3reg_ros.geometry.transforms import as_rigid, transform_points
 
 MAX_POINTS = 50_000_000
 MAX_PIXELS = 100_000_000
 MAX_VIEWS = 64
+UNSEEN = 160
 # More depth pixels than this fall into the same voxels, and only cost time.
 _DEPTH_SAMPLES = 36_000
 # The median distance from the sensor, in metres. Outside these, the unit is wrong.
@@ -141,6 +142,16 @@ class Frame:
     ) -> Frame:
         """A cloud (N, 3) with no camera."""
         return cls(points, (), None if origin is None else np.asarray(origin), semantics)
+
+
+def colors_of(points: np.ndarray, views: tuple[View, ...]) -> np.ndarray:
+    """(N, 3) RGB of points (N, 3), each from the first view that it falls in."""
+    colors = np.full((len(points), 3), UNSEEN, dtype=np.uint8)
+    for view in reversed(views):
+        pixels, inside = project(transform_points(view.T_camera_sensor, points), view.intrinsics, view.image.shape)
+        columns, rows = (pixels[inside] + 0.499).astype(np.intp).T
+        colors[inside] = view.image[rows, columns]
+    return colors
 
 
 def _sample(points: np.ndarray) -> np.ndarray:

@@ -122,12 +122,7 @@ def _print(timings: dict[tuple[str, str], Timing], figures: dict[str, Any], mach
     )
     print(f"Device: {figures['device']} ({where})")
     print(f"Start-up {figures['start_up_seconds']:.1f} s; peak memory {figures['peak_bytes'] / 1e9:.2f} GB")
-    print(
-        f"Floor: {operations / 1e9:.1f} GFLOP of products at {rate / 1e9:.0f} GFLOP/s is {1e3 * operations / rate:.1f} ms"
-    )
+    print(f"Floor: {1e3 * operations / rate:.1f} ms, for {operations / 1e9:.1f} GFLOP at {rate / 1e9:.0f} GFLOP/s")
     if gap := figures.get("against_cpu"):
-        print(
-            "Against the CPU: {verdicts} verdicts differ, and poses by {metres:.3f} m and {degrees:.2f} degrees at most".format(
-                **gap
-            )
-        )
+        poses = f"{gap['metres']:.3f} m and {gap['degrees']:.2f} degrees"
+        print(f"Against the CPU: {gap['verdicts']} verdicts differ, and poses by {poses} at most")

@@ -1,6 +1,6 @@
 """Refit how poses are ranked, and their confidence and covariance, for a preset and its weights.
 
-It searches pairs of generated and of real posed frames, with and without their images. Use the file that it
+It searches pairs of generated and of real posed frames, with and without their images and origins. Use the file that it
 writes through the setting `pose.calibration`.
 """
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", type=Path, metavar="DIR", help="gets calibration.json; a second run resumes in it")
     parser.add_argument("--preset", default="indoor", help="indoor, outdoor or a YAML file")
     parser.add_argument("--weights", help="a file from `v3reg train`, or untrained (default: the preset's)")
-    parser.add_argument("--scenes", type=int, default=33, help="generated scenes (default: 33)")
+    parser.add_argument("--scenes", type=int, default=24, help="generated scenes (default: 24)")
     scene = {"nargs": "+", "action": "append", "default": [], "type": Path, "metavar": ("FOLDER", "LIST")}
     parser.add_argument("--train", help="a posed recording that fits everything; repeatable", **scene)  # type: ignore[arg-type]
     parser.add_argument("--check", help="one that fits only the confidence; repeatable", **scene)  # type: ignore[arg-type]
@@ -38,6 +38,7 @@ def run(args: argparse.Namespace) -> int:
     from v3reg_ros.evaluation.calibration.procedure import Scenes, fit, left_out
     from v3reg_ros.evaluation.calibration.trials import generated_trial
     from v3reg_ros.pose.calibration import Calibration
+    from v3reg_ros.pose.pair import KINDS
     from v3reg_ros.registrar import Registrar
 
     if args.scenes < 4:
@@ -53,11 +54,11 @@ def run(args: argparse.Namespace) -> int:
     for done, name, trial in track(jobs, "Searching"):
         done[name] = _records(registrar, trial(), outdoor, args.out)
 
-    table, fitted = Table("Left out", "Images", "Recall", "Precision", "Kept"), {}
-    for kind, images in (("camera", True), ("blind", False)):
-        fitted[kind] = fit(scenes.with_images(images), threshold)
-        for name, rates in left_out(scenes.with_images(images), threshold).items():
-            table.add_row(Text(Path(name).name), "yes" if images else "no", *map(str, rates.values()))
+    table, fitted = Table("Left out", "Evidence", "Recall", "Precision", "Kept"), {}
+    for kind in KINDS:
+        fitted[kind] = fit(scenes.of_kind(kind), threshold)
+        for name, rates in left_out(scenes.of_kind(kind), threshold).items():
+            table.add_row(Text(Path(name).name), kind, *map(str, rates.values()))
     with written_whole(args.out / "calibration.json") as draft:
         draft.write_text(Calibration(version=1, **fitted).model_dump_json(indent=1) + "\n")
     Console().print(table)
@@ -84,7 +85,7 @@ def _records(registrar: Registrar, trial: Trial, outdoor: bool, folder: Path) ->
 
     folder.mkdir(parents=True, exist_ok=True)
     method, parts = V3Reg(registrar).identity, []
-    for variant in (trial, trial.blind(turned=outdoor), *([trial.cropped()] if outdoor else [])):
+    for variant in trial.variants(outdoor):
         frames = [part for frame, T in variant.frames.values() for part in (frame.points, len(frame.views), T)]
         path = folder / f"{digest(method, variant.pairs, *frames)}.safetensors"
         if not path.exists():

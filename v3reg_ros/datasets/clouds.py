@@ -9,13 +9,11 @@ import numpy as np
 import torch
 from pykdtree.kdtree import KDTree
 
-from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.camera import project
+from v3reg_ros.frame import UNSEEN, Frame, colors_of
 from v3reg_ros.geometry.transforms import transform_points
 from v3reg_ros.geometry.voxels import downsample
 
 # The colour of a point that no camera saw.
-UNSEEN = 160
 # Overlap is the share of voxels of this size that have a neighbour within this radius, in metres.
 INDOOR_VOXEL, INDOOR_RADIUS = 0.025, 0.05
 OUTDOOR_VOXEL, OUTDOOR_RADIUS = 0.3, 0.6
@@ -32,13 +30,7 @@ class Cloud:
     @classmethod
     def from_frame(cls, frame: Frame) -> Cloud:
         """A frame's points, each coloured by the first view that it falls in."""
-        colors = np.full((len(frame.points), 3), UNSEEN, dtype=np.uint8)
-        for view in reversed(frame.views):
-            in_camera = transform_points(view.T_camera_sensor, frame.points)
-            pixels, inside = project(in_camera, view.intrinsics, view.image.shape)
-            columns, rows = np.floor(pixels[inside] + 0.5).astype(int).T
-            colors[inside] = view.image[rows, columns]
-        return cls(frame.points, colors if frame.views else None, frame.origin)
+        return cls(frame.points, colors_of(frame.points, frame.views) if frame.views else None, frame.origin)
 
     def moved(self, T: np.ndarray) -> Cloud:
         viewpoint = None if self.viewpoint is None else transform_points(T, self.viewpoint.astype(np.float64))

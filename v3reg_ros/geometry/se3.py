@@ -35,6 +35,11 @@ def rotation(vector: Tensor) -> Tensor:
     return eye + torch.sinc(turns) * cross + 0.5 * torch.sinc(turns / 2) ** 2 * (cross @ cross)
 
 
+def turn_about(R: Tensor, centre: Tensor, shift: Tensor | float = 0.0) -> Tensor:
+    """The motions that rotate by R (..., 3, 3) about each centre (..., 3), then shift."""
+    return compose(R, shift + centre - (R @ centre[..., None])[..., 0])
+
+
 def procrustes(source: Tensor, target: Tensor, weights: Tensor) -> Tensor:
     """The T_target_source of least weighted squared error (eq. 14).
 

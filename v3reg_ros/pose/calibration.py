@@ -49,11 +49,12 @@ class Coefficients(Settings):
 
 
 class Calibration(Settings):
-    """camera: for two frames with usable images. blind: for all others."""
+    """camera: for two frames with usable images. blind: without. bare: where a sensor's position is unknown."""
 
     version: Literal[1]
     camera: Coefficients
     blind: Coefficients
+    bare: Coefficients
 
 
 def load_calibration(name: str) -> Calibration:

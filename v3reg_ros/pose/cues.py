@@ -14,15 +14,11 @@ Cues = dict[str, Tensor]
 
 # Shares are pulled towards zero by this much area, so that a handful of points proves nothing.
 _DOUBT = 10.0
-# Tracking has neither tokens nor matches.
-NETWORK_CUES = (
-    "alike_share",
-    "distinctive_share",
-    "distinctive_root",
-    "distinctive_log",
-    "inliers_log",
-    "support_root",
-)
+_TWIN_TOLERANCE = 0.04  # share in empty space
+_TWIN_LIKENESS = 0.3  # share of the seen surface whose detail does not differ
+_TWIN_AREA = 150.0
+# Tracking has neither tokens nor matches, and looks for no twin.
+SEARCH_CUES = ("alike", "distinctive", "inliers", "support", "twin")
 
 
 def evidence_cues(evidence: Evidence) -> Cues:
@@ -60,6 +56,17 @@ def evidence_cues(evidence: Evidence) -> Cues:
 
 def uncertainty_cues(uncertainty: Uncertainty) -> Cues:
     return {"weakest_log": uncertainty.weakest.log(), "sway_log": -uncertainty.sway.log()}
+
+
+def symmetry_cues(twins: Evidence, standing: Tensor) -> Cues:
+    """-1 where one of a pose's twins (H * 3,) covers much surface, and neither space nor brightness is against it.
+
+    standing: (H,) bool, whether the pose has twins at all.
+    """
+    clear = (-contradiction(twins) / _TWIN_TOLERANCE).exp()
+    alike = (1 - (twins.texture - twins.same_texture) / (twins.seen + _DOUBT)) / _TWIN_LIKENESS
+    plausible = (twins.upright * clear * alike.clamp(0, 1)).view(len(standing), -1).amax(1)
+    return {"twin": -(plausible / _TWIN_AREA).clamp_max(1) * standing}
 
 
 def contradiction(evidence: Evidence) -> Tensor:

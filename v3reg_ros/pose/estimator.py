@@ -52,9 +52,9 @@ class Estimator:
     def follow(self, pair: Pair, prior: Tensor, watch: Stopwatch) -> Verdict:
         """The pose that a prior (4, 4) refines to, with no matches."""
         with watch.stage("refine"):
-            found = examine(settle(prior[None], pair, 1000), pair)
+            found = examine(settle(prior[None], pair, 1000), pair, rivals=False)
         with watch.stage("judge"):
             return judge_tracked(found, pair, self.coefficients(pair), self.config.min_confidence)
 
     def coefficients(self, pair: Pair) -> Coefficients:
-        return self.calibration.camera if pair.has_images else self.calibration.blind
+        return getattr(self.calibration, pair.kind)

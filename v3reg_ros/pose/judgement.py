@@ -60,7 +60,7 @@ def judge(found: Candidates, scores: Tensor, pair: Pair, fitted: Coefficients, m
     cues = standing(scores, separation(found.T, pair.source.points) / pair.voxel)
     cues |= {name: values[order[0]] for name, values in found.cues.items()}
     confidence = float(fitted.confidence(cues).sigmoid())
-    rivalled = bool((cues["lead"] < _CLOSE_RIVAL) & (cues["score"] > 0))
+    rivalled = bool(((cues["lead"] < _CLOSE_RIVAL) & (cues["score"] > 0)) | (cues["twin"] < -0.5))
     return _verdict(found, order, pair, fitted, confidence, min_confidence, rivalled, 0.0)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.pose.scene import Scene, spread
 
+KINDS = ("camera", "blind", "bare")
 _SOFTNESS = 0.1
 _BACKGROUND = 128
 _LOOKALIKE_POINTS = 300
@@ -45,8 +46,11 @@ class Pair:
         return max(self.source.voxel, self.target.voxel)
 
     @property
-    def has_images(self) -> bool:
-        return self.source.has_image and self.target.has_image
+    def kind(self) -> str:
+        """Which of `KINDS` of evidence there is, and so which coefficients weigh it."""
+        if self.source.free_space is None or self.target.free_space is None:
+            return "bare"
+        return "camera" if self.source.has_image and self.target.has_image else "blind"
 
     def likeness(self, first: Tensor, second: Tensor) -> Tensor:
         """How much more alike source and target points (n,) look than either does to the other frame at large.

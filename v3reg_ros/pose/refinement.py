@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from v3reg_ros.geometry.se3 import compose, rotation
+from v3reg_ros.geometry.se3 import rotation, turn_about
 from v3reg_ros.pose.directions import Alignment
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Layer, Surfels, columns, cross, dot, move, turn
@@ -80,8 +80,7 @@ def refine(T: Tensor, pair: Pair, source: Surfels, target: Layer, steps: int, fi
         for total, term in zip((hessian[:, 3:, 3:], gradient[:, 3:]), alignment.equations(), strict=True):
             total.add_(term, alpha=_DIRECTION_WEIGHT * count)
         twist = -torch.linalg.solve_ex(hessian, gradient).result
-        R, centre = rotation(twist[:, 3:]), residuals.centre
-        T = compose(R, twist[:, :3] + centre - (R @ centre[..., None])[..., 0]) @ T
+        T = turn_about(rotation(twist[:, 3:]), residuals.centre, twist[:, :3]) @ T
     return T
 
 

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from v3reg_ros.config import PoseConfig
 from v3reg_ros.pose.covariance import Uncertainty
-from v3reg_ros.pose.cues import Cues, evidence_cues, uncertainty_cues
+from v3reg_ros.pose.cues import Cues, evidence_cues, symmetry_cues, uncertainty_cues
 from v3reg_ros.pose.directions import quarter_turns
 from v3reg_ros.pose.hypotheses import best_distinct, consensus_poses
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.refinement import information, near_overlap, refine
+from v3reg_ros.pose.symmetry import twins
 from v3reg_ros.pose.verification import Evidence, verify
 from v3reg_ros.pose.voting import vote
 
@@ -68,14 +69,19 @@ def settle(T: Tensor, pair: Pair, points: int) -> Tensor:
     return refine(T, pair, near_overlap(T, source, target, 1200, points), target, steps=4, first_slack=4.0)
 
 
-def examine(T: Tensor, pair: Pair) -> Candidates:
-    """Refine settled poses (H, 4, 4) on the dense surfaces, and gather the evidence on each."""
+def examine(T: Tensor, pair: Pair, rivals: bool = True) -> Candidates:
+    """Refine settled poses (H, 4, 4) on the dense surfaces, and gather the evidence on each, and on its twins."""
     source, target = pair.source.dense, pair.target.dense
     shared = near_overlap(T, source, target, 4000, max(500, 2400 // len(T)))
     T = refine(T, pair, shared, target, steps=3, first_slack=2.5)
     evidence = verify(T, pair, source, target, 4000, slack=1.0)
     uncertainty = Uncertainty.of(T, *information(T, pair, shared, target), pair.source.points, pair.voxel)
-    return Candidates(T, evidence, uncertainty, evidence_cues(evidence) | uncertainty_cues(uncertainty))
+    cues = evidence_cues(evidence) | uncertainty_cues(uncertainty)
+    if rivals:
+        turned, standing = twins(T, pair, shared)
+        theirs = verify(turned.flatten(0, 1), pair, pair.source.coarse, pair.target.coarse, 600, slack=1.5)
+        cues |= symmetry_cues(theirs, standing)
+    return Candidates(T, evidence, uncertainty, cues)
 
 
 def _voted(pair: Pair, rotations: Tensor, cell: float, count: int) -> Tensor:

@@ -15,6 +15,7 @@ _LAYOUTS: dict[str, Callable[[Builder, str], Scene]] = {
     "tabletop": rooms.tabletop,
     "street": streets.street,
     "corridor": rooms.corridor,
+    "island": rooms.island,
     "blank_wall": rooms.blank_wall,
     "textured_wall": rooms.textured_wall,
 }

@@ -101,6 +101,18 @@ def corridor(b: Builder, name: str) -> Scene:
     return indoors(b, name, size, roam, [[0, 0.5, 2]], subject, even=True)
 
 
+def island(b: Builder, name: str) -> Scene:
+    """One plain block on a bare floor. Only a label on one face, if it has one, tells its sides apart."""
+    size, block = np.array([14.0, 14.0, 3.0]), b.rng.uniform((0.4, 0.4, 0.4), (1.3, 0.8, 1.0))
+    shell(b, size, _flat(b), [_flat(b)] * 4)
+    b.box((0, 0, 0), block, Material(PLAIN, random_color(b.rng, 0.5, (0.15, 0.8)), 1))
+    if b.rng.random() < 0.6:
+        face = b.shadowless().at(0, -block[1] / 2, block[2] / 2, tilt=np.pi / 2)
+        face.box((0, 0, 0), (0.7 * block[0], 0.7 * block[2], 0.002), b.material("poster", repeat=None))
+    roam, subject = [[-1.7, -1.7, 1.1], [1.7, 1.7, 1.7]], [[-0.2, -0.2, 0.1], [0.2, 0.2, 0.4]]
+    return indoors(b, name, size, roam, [[0.1, 0, 2], [-0.1, 0.05, 2]], subject, even=True)
+
+
 def blank_wall(b: Builder, name: str) -> Scene:
     return _lone_wall(b, name, _flat(b))
 

@@ -13,14 +13,15 @@ from torch import Tensor
 from v3reg_ros.evaluation.calibration.records import Records, step_of
 from v3reg_ros.pose.calibration import Linear, Noise
 from v3reg_ros.pose.covariance import sized
-from v3reg_ros.pose.cues import NETWORK_CUES, Cues
+from v3reg_ros.pose.cues import SEARCH_CUES, Cues
 from v3reg_ros.pose.judgement import standing
 
 # How much larger than right an error may be at each step, for refinement still to mend it.
 _MENDABLE = {"proposed": 1.75, "shortlisted": 1.25, "final": 1.0}
 # A depth camera's truth is itself centimetres off, so an excess from 1 to this proves nothing.
 DOUBT = 1.5
-_CONFIDENCE_CUES = ("score", "lead", "odds", "sway_log", "violating_share")
+_CONFIDENCE_CUES = ("score", "lead", "odds", "sway_log", "violating_share", "twin", "support_root")
+_TWIN = 0.5
 _PENALTY = 1.5
 _TAILS = 5.0  # degrees of freedom
 ELLIPSOID = float(chi2.ppf(0.95, 6))
@@ -56,9 +57,13 @@ def fit_confidence(records: Records, final: Linear) -> Linear:
 
 
 def fit_tracking(records: Records) -> Linear:
-    """Every finalist counts, so the wrong poses are the most convincing ones that a search can find."""
+    """Every finalist counts, so the wrong poses are the most convincing ones that a search can find.
+
+    Those with a twin are left out, because a prior tells twins apart.
+    """
     cues, excess = step_of(records, "final")
-    return _fit_logistic({name: values for name, values in cues.items() if name not in NETWORK_CUES}, excess)
+    excess = excess.masked_fill(cues["twin"] < -_TWIN, torch.nan)
+    return _fit_logistic({name: values for name, values in cues.items() if not name.startswith(SEARCH_CUES)}, excess)
 
 
 def mahalanobis(records: Records, best: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

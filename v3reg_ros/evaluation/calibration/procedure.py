@@ -11,6 +11,7 @@ from v3reg_ros.evaluation.calibration import fitting
 from v3reg_ros.evaluation.calibration.records import Records, join, select
 from v3reg_ros.evaluation.rates import Rate
 from v3reg_ros.pose.calibration import Coefficients, Linear
+from v3reg_ros.pose.pair import KINDS
 
 _FEWEST_PAIRS = 20
 
@@ -26,9 +27,9 @@ class Scenes:
     training: dict[str, Records]
     checking: dict[str, Records]
 
-    def with_images(self, wanted: bool) -> Scenes:
+    def of_kind(self, kind: str) -> Scenes:
         def pick(scenes: dict[str, Records]) -> dict[str, Records]:
-            picked = {name: select(it, it["pair/has_images"][:, 0] == wanted) for name, it in scenes.items() if it}
+            picked = {name: select(it, it["pair/kind"][:, 0] == KINDS.index(kind)) for name, it in scenes.items() if it}
             return {name: it for name, it in picked.items() if len(it["pair/voxel"])}
 
         return Scenes(pick(self.generated), pick(self.training), pick(self.checking))

@@ -14,7 +14,7 @@ from v3reg_ros.evaluation.calibration.trials import ELSEWHERE, Trial
 from v3reg_ros.geometry.se3 import apply, inverse, separation
 from v3reg_ros.geometry.transforms import invert
 from v3reg_ros.pose.cues import Cues
-from v3reg_ros.pose.pair import Pair
+from v3reg_ros.pose.pair import KINDS, Pair
 from v3reg_ros.pose.search import examine, propose, shortlist
 from v3reg_ros.registrar import Registrar
 
@@ -58,7 +58,7 @@ def _search(registrar: Registrar, pair: Pair, truth: Tensor, limit: float) -> Re
     error, centre = truth @ inverse(found.T), found.uncertainty.centre
     turn = Rotation.from_matrix(error[:, :3, :3].cpu().numpy()).as_rotvec().astype(np.float32)
     return row | {
-        "pair/has_images": torch.tensor([float(pair.has_images)]),
+        "pair/kind": torch.tensor([float(KINDS.index(pair.kind))]),
         "pair/voxel": torch.tensor([pair.voxel]),
         "pose/apart": separation(found.T, pair.source.points) / pair.voxel,
         "pose/twist": torch.cat([apply(error, centre[:, None])[:, 0] - centre, centre.new_tensor(turn)], dim=1),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from v3reg_ros.geometry.transforms import invert, transform_points
 
 # Far from the seeds that training and the tests draw.
 _FIRST_SEED = 7_000_000
-_ROOMS = ("room",) * 7 + ("hall", "hall", "tabletop", "corridor")
+_ROOMS = ("room", "island", "room", "hall", "room", "tabletop", "room", "island", "room", "hall", "room", "corridor")
 _OVERLAPS = {"high": ((0.3, 1.0), 4), "low": ((0.1, 0.3), 5), "tiny": ((0.02, 0.1), 8), "none": ((0.0, 0.0), 3)}
 _DISTANCES = {"10m": ((0.0, 15.0), 4), "20m": ((15.0, 25.0), 4), "30m": ((25.0, 40.0), 4), "far": ((40.0, 1e3), 3)}
 _STRANGERS = 4
@@ -31,23 +31,34 @@ class Trial:
     @classmethod
     def of(cls, sequence: Sequence, pairs: list[ListedPair]) -> Trial:
         frames = {}
-        for name in sorted({name for pair in pairs for name in (pair.source, pair.target)}):
+        for name in _names(pairs):
             sample = sequence[name]
             if sample.T_world_sensor is None:
                 raise ValueError(f"frame {name} of {sequence.name} has no true pose: take it out of the list")
             frames[name] = sample.frame(), sample.T_world_sensor
         return cls(frames, pairs)
 
-    def blind(self, turned: bool) -> Trial:
-        """Without images, and if `turned`, each frame at a heading of its own."""
-        random, frames = np.random.default_rng(0), {}
-        for name, (frame, T_world) in self.frames.items():
-            turn = random_heading(random) if turned else np.eye(4)
-            frames[name] = Frame.from_points(transform_points(turn, frame.points), frame.origin), T_world @ invert(turn)
-        return replace(self, frames=frames)
+    def variants(self, outdoor: bool) -> list[Trial]:
+        """As it is; half of its pairs without images; the others without origins too; and outdoors, cropped."""
+        random = np.random.default_rng(0)
 
-    def cropped(self) -> Trial:
-        return replace(self, frames={name: (crop_to_views(frame), T) for name, (frame, T) in self.frames.items()})
+        def stripped(pairs: list[ListedPair], origins: bool) -> Trial:
+            frames = {}
+            for name in _names(pairs):
+                frame, T_world = self.frames[name]
+                turn = random_heading(random) if outdoor else np.eye(4)
+                cloud = Frame.from_points(transform_points(turn, frame.points), frame.origin if origins else None)
+                frames[name] = cloud, T_world @ invert(turn)
+            return Trial(frames, pairs)
+
+        cropped = (
+            [Trial({k: (crop_to_views(f), T) for k, (f, T) in self.frames.items()}, self.pairs)] if outdoor else []
+        )
+        return [self, stripped(self.pairs[::2], True), stripped(self.pairs[1::2], False), *cropped]
+
+
+def _names(pairs: list[ListedPair]) -> list[str]:
+    return sorted({name for pair in pairs for name in (pair.source, pair.target)})
 
 
 def generated_trial(index: int, outdoor: bool) -> Trial:
