@@ -35,6 +35,14 @@ def test_a_graph_too_large_to_solve_whole_closes_its_loop_all_the_same():
     assert strain(poses, [right]) < 1 and max(strain(poses, [edge]) for edge in keyframes.edges(poses)) < 6
 
 
+def test_rounding_does_not_grow_over_many_closures():
+    keyframes, truths = ring(300)
+    for source in range(10, 300, 25):
+        assert keyframes.close_loop(true_edge(truths, source, source - 8))
+    rotations = poses_of(keyframes)[:, :3, :3]
+    assert np.abs(rotations @ rotations.swapaxes(1, 2) - np.eye(3)).max() < 1e-14
+
+
 def test_the_solver_reads_a_covariance_as_translation_first_in_the_sources_frame():
     T = motion_of(np.array([1, 2, 0, 0, 0, np.pi / 2]))
     sure = Edge(1, 0, T, 1e-4 * np.eye(6))

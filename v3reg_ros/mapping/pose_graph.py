@@ -9,7 +9,7 @@ import numpy as np
 import open3d
 from scipy.spatial.transform import Rotation
 
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.transforms import as_rigid, invert
 from v3reg_ros.mapping.motion import move_covariance
 
 # Open3D's twists have their rotation first.
@@ -65,7 +65,8 @@ def absorb(poses: Mapping[int, np.ndarray], links: Links, edge: Edge) -> Mapping
     solved = relax(leaders, [*edges, edge])
     if not strain(solved, [*edges, edge]) - before < _MOST_ADDED_STRAIN:
         return None
-    return {name: solved[tie.target] @ tie.T_target_source for name, tie in ties.items()}
+    # Each pose is now a product of many others, so rounding would grow with every closure.
+    return {name: as_rigid(solved[tie.target] @ tie.T_target_source, "a solved pose") for name, tie in ties.items()}
 
 
 def _tie_into_groups(poses: Mapping[int, np.ndarray], links: Links, edge: Edge) -> dict[int, Edge]:

@@ -292,7 +292,7 @@ class Tracker:
         return not self.config.localize_only and (waited or not len(self.map))
 
     def _lose(self) -> None:
-        self.velocity = None
+        self.velocity = self._last_view = None
         if self.state is State.TRACKING:
             self.state = State.LOST
             self.counts["losses"] += 1
