@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from scipy.spatial.transform import Rotation
 from walks import assert_near, registrar, scan, view
 
@@ -136,3 +137,32 @@ Registrar.from_preset("indoor", backbone_path={str(tmp_path / "robot")!r}).warm_
 assert not {{"rclpy", "open3d", "rosbags"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(("preset", "render"), [("indoor", view), ("outdoor", scan)])
+def test_no_tensor_is_left_on_the_default_device(preset, render):
+    # On a GPU a tensor made without a device would be on the CPU. Here it would be on "meta", and fail likewise.
+    tested, source, target = registrar(preset), render(1).frame(), render(0).frame()
+    with torch.device("meta"):
+        key = tested.encode(target)
+        result = tested.register(source, key)
+        assert result.accepted and tested.track(source, key, result.T_target_source).accepted
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize(("preset", "render"), [("indoor", view), ("outdoor", scan)])
+def test_cuda_gives_the_cpus_pose(preset, render):
+    result = Registrar.from_preset(preset, "cuda").register(render(4).frame(), render(0).frame())
+    assert result.accepted
+    assert_near(
+        result.T_target_source, registrar(preset).register(render(4).frame(), render(0).frame()).T_target_source
+    )
+
+
+def test_clouds_with_no_origin_register_in_any_frame():
+    T = motion([2.0, 0.3, -1.0], [30.0, -8.0, 4.0])
+    source, target = (
+        Frame.from_points(transform_points(T, view(2).frame().points)),
+        Frame.from_points(view(0).frame().points),
+    )
+    assert_near(registrar().register(source, target).T_target_source @ T, truth(view(2), view(0)))

@@ -104,3 +104,16 @@ def test_sparse_scans_register_at_any_heading(beams):
     result = registrar("outdoor").register(source, pair.target.frame())
     assert result.accepted
     assert_near(result.T_target_source @ turn, pair.T_target_source, metres=0.3, degrees=1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_block_seen_from_opposite_sides_is_not_taken_for_one_side(seed):
+    def look(side):
+        position = side * np.array([1.2, 0.9, 0]) + [0, 0, 1.4]
+        T = synthetic.pose(CAMERA, position, np.arctan2(-position[1], -position[0]), -0.65)
+        return synthetic.render(scene("island", seed), T, CAMERA)
+
+    source, target = look(1), look(-1)
+    pair = synthetic.Pair(source, target, invert(target.T_world_sensor) @ source.T_world_sensor, 0.2)
+    result = register(pair)
+    assert rmse(result, pair) < 0.2 or result.reason is Reason.AMBIGUOUS

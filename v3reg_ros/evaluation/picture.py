@@ -12,8 +12,9 @@ import torch
 from numpy.typing import ArrayLike
 from pykdtree.kdtree import KDTree
 
-from v3reg_ros.datasets.clouds import UNSEEN, Cloud, merge
+from v3reg_ros.datasets.clouds import Cloud, merge
 from v3reg_ros.datasets.outputs import written_whole
+from v3reg_ros.frame import UNSEEN
 from v3reg_ros.geometry.voxels import downsample, pool
 
 CAMERA_UP = (0.0, -1.0, 0.0)
