@@ -35,7 +35,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=["v3reg_ros", "v3reg_ros.*"]),
-    package_data={"": ["*.yaml", "*.html", "*.j2", "*.css", "*.json", "*.safetensors", "*/*.yaml", "*/*.json", "*/*.html"]},
+    package_data={"": ["*.j2", "*.json", "*/*.json", "*/*.safetensors", "*/*.yaml"]},
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/v3reg_ros"]),
         ("share/v3reg_ros", ["package.xml"]),

@@ -1,5 +1,9 @@
 """Finding one frame in the map, with no knowledge of where it was taken."""
 
+from collections import Counter
+from collections.abc import Iterable
+
+from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.mapping.keyframe_map import KeyframeMap
 from v3reg_ros.mapping.query import Fix, Query
 from v3reg_ros.mapping.retrieval import describe
@@ -7,6 +11,8 @@ from v3reg_ros.mapping.retrieval import describe
 # A rejected pose that is at least this likely says which keyframe to ask next.
 _LEAD_CONFIDENCE = 0.2
 _WITNESS_SEPARATION = 3.0
+# Where no one keyframe is sure enough, this many must accept the pose, and none another.
+_QUORUM = 3
 
 
 def relocalize(query: Query, keyframes: KeyframeMap, attempt: int = 0) -> Fix | None:
@@ -19,23 +25,32 @@ def relocalize(query: Query, keyframes: KeyframeMap, attempt: int = 0) -> Fix | 
     ranked = keyframes.most_alike(describe(query.frame, query.encoding))
     firm, rest = ranked[: config.candidates - 1], ranked[config.candidates - 1 :]
     candidates = firm + rest[attempt % max(len(rest), 1) :][:1]
+    accepted: dict[Keyframe, Fix] = {}
     found: list[Fix] = []
     for keyframe in candidates:
-        if any(fix.keyframe is keyframe for fix in found):
+        if keyframe in accepted:
             continue
-        fix = query.register(keyframe)
-        fixes = [fix]
+        fixes = [fix := query.register(keyframe)]
         if fix.registration.confidence >= _LEAD_CONFIDENCE:
-            others = [other for other in keyframes.segment(keyframe.segment) if other is not keyframe]
-            fixes += [
-                query.register(witness, fix.pose)
-                for witness in keyframes.nearest(fix.pose, others, _WITNESS_SEPARATION)[:1]
+            others = [
+                each for each in keyframes.segment(keyframe.segment) if each is not keyframe and each not in accepted
             ]
-        found += [fix for fix in fixes if fix.holds(config.search_confidence)]
-        if len(found) > 1:
+            witnesses = keyframes.nearest(fix.pose, others, _WITNESS_SEPARATION)[:1]
+            fixes += [query.register(witness, fix.pose) for witness in witnesses]
+        accepted |= {fix.keyframe: fix for fix in fixes if fix.holds()}
+        found = [fix for fix in accepted.values() if fix.holds(config.search_confidence)]
+        if not found and max(Counter(each.segment for each in accepted).values(), default=0) >= _QUORUM:
+            found = list(accepted.values())
+        if len(found) > 1 or found and _support(found[0], accepted.values(), query) >= _QUORUM:
             break
     if not found:
         return None
     best = min(found, key=lambda fix: (fix.keyframe.segment, -fix.registration.overlap))
-    rivals = (fix for fix in found if fix.keyframe.segment == best.keyframe.segment)
-    return best if all(query.agree(best, rival) for rival in rivals) else None
+    rivals = sum(fix.keyframe.segment == best.keyframe.segment for fix in found)
+    enough = 1 if best.holds(config.search_confidence) else _QUORUM
+    return best if _support(best, found, query) == rivals >= enough else None
+
+
+def _support(fix: Fix, fixes: Iterable[Fix], query: Query) -> int:
+    """How many of the fixes give the same pose."""
+    return sum(other.keyframe.segment == fix.keyframe.segment and query.agree(fix, other) for other in fixes)
