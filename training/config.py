@@ -60,7 +60,7 @@ class LossConfig(Settings):
 
 
 class TrainingConfig(Settings):
-    steps: PositiveInt = Field(5000, description="Optimiser steps.")
+    steps: PositiveInt = Field(2000, description="Optimiser steps.")
     batch: PositiveInt = Field(1, description="Groups whose gradients each process adds up for a step.")
     rate: PositiveFloat = Field(2e-3, description="AdamW's peak learning rate.")
     warm_up: NonNegativeInt = Field(60, description="Steps in which the rate rises. It then falls as a cosine.")
