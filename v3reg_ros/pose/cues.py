@@ -14,7 +14,7 @@ Cues = dict[str, Tensor]
 
 # Shares are pulled towards zero by this much area, so that a handful of points proves nothing.
 _DOUBT = 10.0
-_TWIN_TOLERANCE = 0.04  # share in empty space
+_TWIN_TOLERANCE = 0.055  # share in empty space
 _TWIN_LIKENESS = 0.3  # share of the seen surface whose detail does not differ
 _TWIN_AREA = 150.0
 # Tracking has neither tokens nor matches, and looks for no twin.
@@ -58,12 +58,17 @@ def uncertainty_cues(uncertainty: Uncertainty) -> Cues:
     return {"weakest_log": uncertainty.weakest.log(), "sway_log": -uncertainty.sway.log()}
 
 
+def has_twin(cues: Cues) -> Tensor:
+    """Whether each pose has a twin that it cannot be told from. No amount of overlap makes up for that."""
+    return cues["twin"] < -0.5
+
+
 def symmetry_cues(twins: Evidence, standing: Tensor) -> Cues:
     """-1 where one of a pose's twins (H * 3,) covers much surface, and neither space nor brightness is against it.
 
     standing: (H,) bool, whether the pose has twins at all.
     """
-    clear = (-contradiction(twins) / _TWIN_TOLERANCE).exp()
+    clear = (contradiction(twins) / _TWIN_TOLERANCE).square().neg().exp()
     alike = (1 - (twins.texture - twins.same_texture) / (twins.seen + _DOUBT)) / _TWIN_LIKENESS
     plausible = (twins.upright * clear * alike.clamp(0, 1)).view(len(standing), -1).amax(1)
     return {"twin": -(plausible / _TWIN_AREA).clamp_max(1) * standing}

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.geometry.se3 import separation
-from v3reg_ros.pose.calibration import Coefficients
+from v3reg_ros.pose.calibration import Coefficients, Linear
 from v3reg_ros.pose.covariance import sized
-from v3reg_ros.pose.cues import Cues, contradiction
+from v3reg_ros.pose.cues import Cues, contradiction, has_twin
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.search import Candidates
 from v3reg_ros.pose.verification import area
@@ -54,13 +54,19 @@ def standing(scores: Tensor, apart: Tensor) -> Cues:
     return {"score": best, "lead": lead, "odds": -torch.logaddexp(-best, -lead)}
 
 
+def confidence_of(cues: Cues, model: Linear) -> Tensor:
+    """The probability that the best pose is right. With a twin, the odds are even at best."""
+    probability = model(cues).sigmoid()
+    return torch.where(has_twin(cues), probability / 2, probability)
+
+
 def judge(found: Candidates, scores: Tensor, pair: Pair, fitted: Coefficients, min_confidence: float) -> Verdict:
     """The verdict on a search's candidates, given their final scores (H,)."""
     order = scores.argsort(descending=True, stable=True)
     cues = standing(scores, separation(found.T, pair.source.points) / pair.voxel)
     cues |= {name: values[order[0]] for name, values in found.cues.items()}
-    confidence = float(fitted.confidence(cues).sigmoid())
-    rivalled = bool(((cues["lead"] < _CLOSE_RIVAL) & (cues["score"] > 0)) | (cues["twin"] < -0.5))
+    confidence = float(confidence_of(cues, fitted.confidence))
+    rivalled = bool(((cues["lead"] < _CLOSE_RIVAL) & (cues["score"] > 0)) | has_twin(cues))
     return _verdict(found, order, pair, fitted, confidence, min_confidence, rivalled, 0.0)
 
 

@@ -13,15 +13,14 @@ from torch import Tensor
 from v3reg_ros.evaluation.calibration.records import Records, step_of
 from v3reg_ros.pose.calibration import Linear, Noise
 from v3reg_ros.pose.covariance import sized
-from v3reg_ros.pose.cues import SEARCH_CUES, Cues
+from v3reg_ros.pose.cues import SEARCH_CUES, Cues, has_twin
 from v3reg_ros.pose.judgement import standing
 
 # How much larger than right an error may be at each step, for refinement still to mend it.
 _MENDABLE = {"proposed": 1.75, "shortlisted": 1.25, "final": 1.0}
 # A depth camera's truth is itself centimetres off, so an excess from 1 to this proves nothing.
 DOUBT = 1.5
-_CONFIDENCE_CUES = ("score", "lead", "odds", "sway_log", "violating_share", "twin", "support_root")
-_TWIN = 0.5
+_CONFIDENCE_CUES = ("score", "lead", "odds", "sway_log", "violating_share", "twin", "same_edges_log")
 _PENALTY = 1.5
 _TAILS = 5.0  # degrees of freedom
 ELLIPSOID = float(chi2.ppf(0.95, 6))
@@ -30,6 +29,8 @@ ELLIPSOID = float(chi2.ppf(0.95, 6))
 def fit_ranking(records: Records, step: str) -> Linear:
     """Scores whose softmax favours a right pose. At the final step, a score of 0 stands for "none of these"."""
     cues, excess = step_of(records, step)
+    # A pose must not win by having no twin: the likeliest is then rejected, where the next would be accepted.
+    cues.pop("twin", None)
     right = excess < _MENDABLE[step]
     counted = right | (excess > DOUBT * _MENDABLE[step])
     none_right = ~right.any(1, keepdim=True)
@@ -53,7 +54,7 @@ def winners(records: Records, final: Linear) -> tuple[Cues, Tensor, Tensor]:
 
 def fit_confidence(records: Records, final: Linear) -> Linear:
     cues, excess, _ = winners(records, final)
-    return _fit_logistic({name: cues[name] for name in _CONFIDENCE_CUES}, excess)
+    return _fit_logistic({name: cues[name] for name in _CONFIDENCE_CUES}, excess.masked_fill(has_twin(cues), torch.nan))
 
 
 def fit_tracking(records: Records) -> Linear:
@@ -62,7 +63,7 @@ def fit_tracking(records: Records) -> Linear:
     Those with a twin are left out, because a prior tells twins apart.
     """
     cues, excess = step_of(records, "final")
-    excess = excess.masked_fill(cues["twin"] < -_TWIN, torch.nan)
+    excess = excess.masked_fill(has_twin(cues), torch.nan)
     return _fit_logistic({name: values for name, values in cues.items() if not name.startswith(SEARCH_CUES)}, excess)
 
 

@@ -11,6 +11,7 @@ from v3reg_ros.evaluation.calibration import fitting
 from v3reg_ros.evaluation.calibration.records import Records, join, select
 from v3reg_ros.evaluation.rates import Rate
 from v3reg_ros.pose.calibration import Coefficients, Linear
+from v3reg_ros.pose.judgement import confidence_of
 from v3reg_ros.pose.pair import KINDS
 
 _FEWEST_PAIRS = 20
@@ -44,7 +45,7 @@ def fit(scenes: Scenes, min_confidence: float) -> Coefficients:
         raise ValueError(f"there are under {_FEWEST_PAIRS} generated pairs to fit on: ask for more scenes")
     final, confidence = _fit_judge(scenes)
     cues, excess, best = fitting.winners(exact, final)
-    accepted = (confidence(cues).sigmoid() >= min_confidence) & (excess < 1)
+    accepted = (confidence_of(cues, confidence) >= min_confidence) & (excess < 1)
     return Coefficients(
         proposed=fitting.fit_ranking(ranked, "proposed"),
         shortlisted=fitting.fit_ranking(ranked, "shortlisted"),
@@ -80,7 +81,7 @@ def _fit_judge(scenes: Scenes) -> tuple[Linear, Linear]:
 
 def _judged(records: Records, final: Linear, confidence: Linear) -> tuple[Tensor, Tensor]:
     cues, excess, _ = fitting.winners(records, final)
-    return confidence(cues).sigmoid(), excess
+    return confidence_of(cues, confidence), excess
 
 
 def _rates(confidence: Tensor, excess: Tensor, min_confidence: float) -> dict[str, Rate]:
