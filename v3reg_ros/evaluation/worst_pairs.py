@@ -7,6 +7,7 @@ from v3reg_ros.datasets.clouds import Cloud
 from v3reg_ros.datasets.drawing import DISJOINT
 from v3reg_ros.evaluation.benchmark import Benchmark, Problem
 from v3reg_ros.evaluation.estimators import INLIER_RADIUS
+from v3reg_ros.evaluation.expert_pictures import expert_pictures
 from v3reg_ros.evaluation.methods import Method
 from v3reg_ros.evaluation.metrics import Rule
 from v3reg_ros.evaluation.picture import CAMERA_UP, LIDAR_UP, draw_pair
@@ -60,6 +61,7 @@ def show_case(case: Case, benchmark: Benchmark, method: Method) -> list[Gallery]
         "The truth.": problem.truth,
     }
     clouds = [Image.of_picture(draw_pair(source, target, T, up, (720, 400)), text) for text, T in poses.items()]
+    clouds += expert_pictures(problem, method, up)
     return [Gallery(photos, str(case.pair), note), Gallery(clouds)]
 
 
