@@ -8,7 +8,7 @@ cache=${V3REG_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/v3reg_ros/environments}
 stand_in_wheel=isaacsim-ros2==6.2.0.0
 stand_in_sha256=34910c880e452528f5771e0f31673b08703e522f2d09cdb173216be7cd89844f
 stand_in_needs=(argcomplete catkin-pkg lark packaging psutil)
-colcon_needs=(colcon-core colcon-ros colcon-bash colcon-recursive-crawl 'setuptools<80')
+colcon_needs=(colcon-core colcon-ros colcon-bash colcon-package-selection colcon-recursive-crawl 'setuptools<80')
 
 say() { echo "v3reg: $*" >&2; }
 fail() { say "$@"; exit 1; }
