@@ -50,7 +50,7 @@ class Geometry:
             return None
         if len(points) > _MOST_POINTS:
             points = points[np.random.default_rng(0).integers(len(points), size=_MOST_POINTS)]
-        centre = _centre(frame, points)
+        centre = _centre(frame, points, scan=not config.match_ground)
         cloud = torch.from_numpy((points - centre.astype(points.dtype)).astype(np.float32, copy=False)).to(device)
         squares = cloud.square() @ cloud.new_ones(3)
         # Drivers report a ray with no return as a point at the sensor.
@@ -83,13 +83,16 @@ class Geometry:
         return cls(T, surface, ranges, tuple(projectors), semantics)
 
 
-def _centre(frame: Frame, points: np.ndarray) -> np.ndarray:
+def _centre(frame: Frame, points: np.ndarray, scan: bool) -> np.ndarray:
     """The sensor, or where it most likely stood: normals face this point."""
     if frame.origin is not None:
         return frame.origin
     if frame.views:
         return invert(frame.views[0].T_camera_sensor)[:3, 3]
     mean = points.mean(0, dtype=np.float64)
+    if scan:
+        # A LiDAR's points crowd round it, and foliage hides too much for any other guess.
+        return mean
     return mean + guess_viewpoint(torch.from_numpy((points - mean).astype(np.float32))).numpy()
 
 

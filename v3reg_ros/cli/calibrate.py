@@ -7,7 +7,6 @@ writes through the setting `pose.calibration`.
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,16 +42,17 @@ def run(args: argparse.Namespace) -> int:
 
     if args.scenes < 4:
         raise ValueError(f"--scenes is {args.scenes}: give at least 4")
+    for paths in args.train + args.check:
+        if len(paths) > 2 or not all(path.exists() for path in paths):
+            raise ValueError(f"{' '.join(map(str, paths))} is not a recording's folder and, at most, its pair list")
     registrar = Registrar.from_preset(args.preset, weights=args.weights)
     outdoor, threshold = not registrar.config.surface.match_ground, registrar.config.pose.min_confidence
-    groups: list[dict[str, Callable[[], Trial]]] = [
-        {f"generated {index}": partial(generated_trial, index, outdoor) for index in range(args.scenes)},
-        *({str(paths[0]): partial(_real_trial, *paths[:2]) for paths in given} for given in (args.train, args.check)),
-    ]
     scenes = Scenes({}, {}, {})
-    jobs = [(done, *job) for done, group in zip(vars(scenes).values(), groups, strict=True) for job in group.items()]
-    for done, name, trial in track(jobs, "Searching"):
-        done[name] = _records(registrar, trial(), outdoor, args.out)
+    jobs = [(scenes.generated, f"generated {i}", partial(generated_trial, i, outdoor)) for i in range(args.scenes)]
+    for group, given in ((scenes.training, args.train), (scenes.checking, args.check)):
+        jobs += [(group, str(paths[0]), partial(_real_trial, *paths)) for paths in given]
+    for group, name, trial in track(jobs, "Searching"):
+        group[name] = _records(registrar, trial(), outdoor, args.out)
 
     table, fitted = Table("Left out", "Evidence", "Recall", "Precision", "Kept"), {}
     for kind in KINDS:

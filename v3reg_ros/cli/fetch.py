@@ -13,11 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from v3reg_ros.config import load_config
+    from v3reg_ros.config import Config, load_config
     from v3reg_ros.datasets.outputs import written_whole
     from v3reg_ros.model.backbone import locate_backbone
 
-    name = load_config(args.preset).model.vision.backbone
+    name = load_config(args.preset, schema=Config).model.vision.backbone
     downloaded, path = locate_backbone(name), args.folder / f"{name}.safetensors"
     with written_whole(path) as draft:
         shutil.copyfile(downloaded, draft)

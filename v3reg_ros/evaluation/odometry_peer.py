@@ -27,7 +27,7 @@ def open3d_odometry(target: Sample) -> Callable[[Sample], tuple[bool, dict[str, 
 
 def _rgbd(sample: Sample) -> Any:
     assert sample.color is not None and sample.depth is not None
-    images = (o3d.geometry.Image(np.ascontiguousarray(image)) for image in (sample.color, sample.depth))
+    color, depth = (o3d.geometry.Image(np.ascontiguousarray(image)) for image in (sample.color, sample.depth))
     return o3d.geometry.RGBDImage.create_from_color_and_depth(
-        *images, 1000.0 if sample.depth.dtype.kind == "u" else 1.0
+        color, depth, 1e3 if sample.depth.dtype.kind == "u" else 1
     )

@@ -62,7 +62,7 @@ def verify(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slack:
     )
     alignment = Alignment.of(T, source.directions, target.directions, _ANGLE_TOLERANCE * slack)
     inliers = squared_errors(T, pair.first[:, :3], pair.second[:, :3]).lt_((INLIER_RADIUS * voxel) ** 2)
-    return Evidence(
+    figures = (
         *_contact(T, pair, own, other, samples, slack),
         *(forward + backward) / 2,
         alignment.parallel.sum((1, 2)),
@@ -70,6 +70,7 @@ def verify(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slack:
         inliers.sum(1),
         inliers @ pair.scores / pair.scores.sum().clamp_min(1e-20),
     )
+    return Evidence(*figures)
 
 
 def area(scene: Scene, voxel: float) -> float:

@@ -45,7 +45,11 @@ def fit(scenes: Scenes, min_confidence: float) -> Coefficients:
         raise ValueError(f"there are under {_FEWEST_PAIRS} generated pairs to fit on: ask for more scenes")
     final, confidence = _fit_judge(scenes)
     cues, excess, best = fitting.winners(exact, final)
-    accepted = (confidence_of(cues, confidence) >= min_confidence) & (excess < 1)
+    belief = confidence_of(cues, confidence) * (excess < 1)
+    # Where hardly any pose is accepted, the most confident right ones stand in.
+    accepted = belief.topk(
+        max(int((belief >= min_confidence).sum()), min(_FEWEST_PAIRS, int((excess < 1).sum())))
+    ).indices
     return Coefficients(
         proposed=fitting.fit_ranking(ranked, "proposed"),
         shortlisted=fitting.fit_ranking(ranked, "shortlisted"),
@@ -70,7 +74,8 @@ def left_out(scenes: Scenes, min_confidence: float) -> dict[str, dict[str, Rate]
             {key: scenes.generated[key] for key in names if key not in half}, scenes.training, scenes.checking
         )
         outcomes.append(_judged(join(scenes.generated[key] for key in half), *_fit_judge(rest)))
-    rows["generated"] = _rates(*(torch.cat(parts) for parts in zip(*outcomes, strict=True)), min_confidence)  # type: ignore[call-arg]
+    confidence, excess = (torch.cat(parts) for parts in zip(*outcomes, strict=True))
+    rows["generated"] = _rates(confidence, excess, min_confidence)
     return rows
 
 
