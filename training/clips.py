@@ -76,7 +76,7 @@ class ClipCache:
         clip = plan.prepare(self.recipe, self.backbone.patch)
         index = self._file(plan, "overlaps")
         index.parent.mkdir(parents=True, exist_ok=True)
-        for view in np.flatnonzero(clip.overlaps.any(axis=1)):
+        for view in np.flatnonzero(clip.overlaps.any(axis=1)).tolist():
             clip.view(view).with_tokens(self.backbone).save(self._file(plan, view))
         # The index comes last, so a clip that was interrupted counts as missing.
         write_tensors(index, {"overlaps": torch.from_numpy(clip.overlaps)}, _INDEX_FORMAT, {})

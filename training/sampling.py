@@ -59,7 +59,7 @@ class Groups:
         for _ in range(_TRIES):
             recorded = rng.random() < self.config.recorded
             plans = [plan for plan in self.plans if plan.source.is_recorded == recorded] or self.plans
-            plan = plans[rng.integers(len(plans))]
+            plan = plans[int(rng.integers(len(plans)))]
             clip = self.open_clip(replace(plan, number=int(rng.integers(1 << 40))) if self.fresh else plan)
             if (group := draw_group(clip, self.config, rng)) is not None:
                 return group

@@ -49,7 +49,8 @@ class PreparedView:
             return None
         # Geometry undoes any rotation of the frame that it is given, so the turn has to come after it.
         surface, T = geometry.surface, torch.from_numpy(turn).float()
-        turned = replace(surface, **{name: apply(T, getattr(surface, name)) for name in ("points", "normals", "dense")})
+        points, normals, dense = (apply(T, vectors) for vectors in (surface.points, surface.normals, surface.dense))
+        turned = replace(surface, points=points, normals=normals, dense=dense)
         pyramid = Pyramid.build(turned, config.model.kpconv, config.model.matching.patch_size)
         images = tuple(fit_to_grid(view.image, config.model.vision.tokens, patch) for view in posed.frame.views)
         grids = [(image.shape[0] // patch, image.shape[1] // patch) for image in images]

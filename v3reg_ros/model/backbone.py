@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -87,9 +88,10 @@ class Backbone(nn.Module):
         return tokens[0].permute(1, 2, 0).float()
 
 
-def _load_vit(config: VisionConfig, weights: Path) -> nn.Module:
+def _load_vit(config: VisionConfig, weights: Path) -> Any:
+    """timm's transformers share their attributes, but no base class."""
     try:
-        vit = timm.create_model(config.backbone, num_classes=0, dynamic_img_size=True)
+        vit: Any = timm.create_model(config.backbone, num_classes=0, dynamic_img_size=True)
     except TypeError as error:
         raise ValueError(
             f"{config.backbone} is not a vision transformer that takes any image size: name one, such as "

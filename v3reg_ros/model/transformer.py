@@ -1,6 +1,7 @@
 """Self- and cross-attention over superpoints, with 2D and 3D positions (eq. 12 and 13)."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -133,9 +134,11 @@ class Transformer(nn.Module):
         ]
         routings = [layout.routing for layout in layouts if layout.routing is not None]
         features = self.enter(both)
-        for block, (within, across) in enumerate(zip(self.within, self.across, strict=True)):
+        for block in range(self.config.blocks):
+            within, across = cast(Attention, self.within[block]), cast(Attention, self.across[block])
             frames = zip(within.project(features, counts), rotaries, biases, strict=True)
-            features = within.update(features, [attend_within(*qkv, r, b[block]) for qkv, r, b in frames], None)
+            attended = [attend_within(q, k, v, rotary, bias[block]) for (q, k, v), rotary, bias in frames]
+            features = within.update(features, attended, None)
             a, b = across.project(features, counts)
             attended = [attend_across(a[0], b[1], b[2]), attend_across(b[0], a[1], a[2])]
             features = across.update(features, attended, torch.cat(routings)[:, block] if routings else None)
