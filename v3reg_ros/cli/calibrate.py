@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     for group, name, trial in track(jobs, "Searching"):
         group[name] = _records(registrar, trial(), outdoor, args.out)
 
-    table, fitted = Table("Left out", "Evidence", "Recall", "Precision", "Kept"), {}
+    table, fitted = Table("Left out", "Evidence", "Recall", "Precision", "Kept", "In the 95% ellipsoid"), {}
     for kind in KINDS:
         fitted[kind] = fit(scenes.of_kind(kind), threshold)
         for name, rates in left_out(scenes.of_kind(kind), threshold).items():

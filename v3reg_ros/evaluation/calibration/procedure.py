@@ -10,7 +10,7 @@ from torch import Tensor
 from v3reg_ros.evaluation.calibration import fitting
 from v3reg_ros.evaluation.calibration.records import Records, join, select
 from v3reg_ros.evaluation.rates import Rate
-from v3reg_ros.pose.calibration import Coefficients, Linear
+from v3reg_ros.pose.calibration import Coefficients, Linear, Noise
 from v3reg_ros.pose.judgement import confidence_of
 from v3reg_ros.pose.pair import KINDS
 
@@ -35,65 +35,70 @@ class Scenes:
 
         return Scenes(pick(self.generated), pick(self.training), pick(self.checking))
 
-    def without(self, name: str) -> Scenes:
-        return Scenes(*({key: it for key, it in group.items() if key != name} for group in vars(self).values()))
+    def without(self, names: list[str]) -> Scenes:
+        return Scenes(*({key: it for key, it in group.items() if key not in names} for group in vars(self).values()))
 
 
 def fit(scenes: Scenes, min_confidence: float) -> Coefficients:
-    exact, ranked = join(scenes.generated.values()), join((scenes.generated | scenes.training).values())
-    if len(exact.get("pair/voxel", ())) < _FEWEST_PAIRS:
+    if sum(len(records["pair/voxel"]) for records in scenes.generated.values()) < _FEWEST_PAIRS:
         raise ValueError(f"there are under {_FEWEST_PAIRS} generated pairs to fit on: ask for more scenes")
-    final, confidence = _fit_judge(scenes)
-    cues, excess, best = fitting.winners(exact, final)
-    belief = confidence_of(cues, confidence) * (excess < 1)
-    # Where hardly any pose is accepted, the most confident right ones stand in.
-    accepted = belief.topk(
-        max(int((belief >= min_confidence).sum()), min(_FEWEST_PAIRS, int((excess < 1).sum())))
-    ).indices
+    ranked, judge = join((scenes.generated | scenes.training).values()), _Judge.fit(scenes, min_confidence)
     return Coefficients(
         proposed=fitting.fit_ranking(ranked, "proposed"),
         shortlisted=fitting.fit_ranking(ranked, "shortlisted"),
-        final=final,
-        confidence=confidence,
+        final=judge.final,
+        confidence=judge.confidence,
         tracking=fitting.fit_tracking(ranked),
-        noise=fitting.fit_noise(select(exact, accepted), best[accepted]),
+        noise=judge.noise,
     )
 
 
 def left_out(scenes: Scenes, min_confidence: float) -> dict[str, dict[str, Rate]]:
-    """Each real scene's rates under a final ranking and a confidence fitted without it.
+    """Each real scene's rates under a final ranking, a confidence and a covariance fitted without it.
 
     The generated scenes are one row: each half is judged by a fit without that half.
     """
+    everything, generated = scenes.generated | scenes.training | scenes.checking, list(scenes.generated)
+    folds = {name: [[name]] for name in scenes.training | scenes.checking} | {
+        "generated": [generated[::2], generated[1::2]]
+    }
     rows = {}
-    for name, records in (scenes.training | scenes.checking).items():
-        rows[name] = _rates(*_judged(records, *_fit_judge(scenes.without(name))), min_confidence)
-    names, outcomes = list(scenes.generated), []
-    for half in (names[::2], names[1::2]):
-        rest = Scenes(
-            {key: scenes.generated[key] for key in names if key not in half}, scenes.training, scenes.checking
-        )
-        outcomes.append(_judged(join(scenes.generated[key] for key in half), *_fit_judge(rest)))
-    confidence, excess = (torch.cat(parts) for parts in zip(*outcomes, strict=True))
-    rows["generated"] = _rates(confidence, excess, min_confidence)
+    for row, parts in folds.items():
+        outcomes = [
+            _Judge.fit(scenes.without(names), min_confidence).weigh(join(map(everything.__getitem__, names)))
+            for names in parts
+        ]
+        confidence, excess, squares = (torch.cat(column) for column in zip(*outcomes, strict=True))
+        accepted, right = confidence >= min_confidence, excess < 1
+        rows[row] = {
+            "recall": Rate.of(right),
+            "precision": Rate.of(right[accepted & (right | (excess > fitting.DOUBT))]),
+            "kept": Rate.of(accepted[right]),
+            "covered": Rate.of(squares[accepted] < fitting.ELLIPSOID),
+        }
     return rows
 
 
-def _fit_judge(scenes: Scenes) -> tuple[Linear, Linear]:
-    final = fitting.fit_ranking(join((scenes.generated | scenes.training).values()), "final")
-    return final, fitting.fit_confidence(join((scenes.generated | scenes.training | scenes.checking).values()), final)
+@dataclass(frozen=True)
+class _Judge:
+    final: Linear
+    confidence: Linear
+    noise: Noise
 
+    @classmethod
+    def fit(cls, scenes: Scenes, min_confidence: float) -> _Judge:
+        exact, ranked = join(scenes.generated.values()), scenes.generated | scenes.training
+        final = fitting.fit_ranking(join(ranked.values()), "final")
+        confidence = fitting.fit_confidence(join((ranked | scenes.checking).values()), final)
+        cues, excess, best = fitting.winners(exact, final)
+        belief = confidence_of(cues, confidence) * (excess < 1)
+        # Where hardly any pose is accepted, the most confident right ones stand in.
+        count = max(int((belief >= min_confidence).sum()), min(_FEWEST_PAIRS, int((excess < 1).sum())), 1)
+        accepted = belief.topk(count).indices
+        return cls(final, confidence, fitting.fit_noise(select(exact, accepted), best[accepted]))
 
-def _judged(records: Records, final: Linear, confidence: Linear) -> tuple[Tensor, Tensor]:
-    cues, excess, _ = fitting.winners(records, final)
-    return confidence_of(cues, confidence), excess
-
-
-def _rates(confidence: Tensor, excess: Tensor, min_confidence: float) -> dict[str, Rate]:
-    accepted, right, wrong = confidence >= min_confidence, excess < 1, excess > fitting.DOUBT
-    hits = int((accepted & right).sum())
-    return {
-        "recall": Rate(int(right.sum()), len(right)),
-        "precision": Rate(hits, hits + int((accepted & wrong).sum())),
-        "kept": Rate(hits, int(right.sum())),
-    }
+    def weigh(self, records: Records) -> tuple[Tensor, Tensor, Tensor]:
+        """Each pair's confidence, excess and squared Mahalanobis error."""
+        cues, excess, best = fitting.winners(records, self.final)
+        noise = torch.tensor(list(self.noise.model_dump().values()))
+        return confidence_of(cues, self.confidence), excess, fitting.mahalanobis(records, best, noise)[0]
