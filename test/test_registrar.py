@@ -100,8 +100,8 @@ def test_a_wrong_prior_is_not_trusted():
 def test_a_right_prior_finds_what_a_starved_search_misses():
     starved = {"pose.consensus_poses": 1, "pose.voted_poses": 1, "pose.rematch": 0, "model.matching.max_matches": 3}
     blind = Registrar.from_preset("indoor", "cpu", overrides=starved)
-    source, target = (blind.encode(replace(view(step).frame(), views=())) for step in (5, 0))
-    expected = truth(view(5), view(0))
+    source, target = (blind.encode(replace(view(step).frame(), views=())) for step in (7, 0))
+    expected = truth(view(7), view(0))
     assert np.abs(blind.register(source, target).T_target_source - expected).max() > 0.2
     assert_near(blind.register(source, target, expected @ motion([0, 0.02, 0], [0.04, 0, 0])).T_target_source, expected)
 

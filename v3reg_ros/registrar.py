@@ -45,7 +45,7 @@ class Registrar:
         self.config = config
         self.device = choose_device(device)
         keep_freed_memory()
-        self.estimator = Estimator(config.pose, load_calibration(config.pose.calibration))
+        self.estimator = Estimator(config.pose, load_calibration(config.pose.calibration), config.surface.voxel)
         self.backbone = Backbone(config.model.vision, locate_backbone(config.model.vision.backbone, backbone_path))
         self.network = V3Reg(config.model, self.backbone.width)
         if weights:

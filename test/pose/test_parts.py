@@ -4,12 +4,14 @@ import torch
 from scipy.spatial.transform import Rotation
 from walks import registrar, view
 
+from v3reg_ros.config import SurfaceConfig
+from v3reg_ros.encoding import Geometry
 from v3reg_ros.geometry.se3 import apply, compose, rotation
 from v3reg_ros.geometry.transforms import invert
 from v3reg_ros.pose.directions import Directions, quarter_turns
 from v3reg_ros.pose.hypotheses import best_distinct, local_to_global
 from v3reg_ros.pose.judgement import standing
-from v3reg_ros.pose.scene import Surfels
+from v3reg_ros.pose.shading import Shading
 from v3reg_ros.pose.verification import verify
 from v3reg_ros.pose.voting import vote
 
@@ -58,14 +60,15 @@ def test_only_a_different_pose_is_a_rival():
     assert standing(torch.tensor([8.0, 7.9, 3]), apart)["lead"] == pytest.approx(5)
 
 
-def test_gradients_predict_the_detail_at_the_next_point():
-    dense = registrar().encode(view(0).frame()).scene.dense
-    own = Surfels(dense.surfels)
-    other = dense.take(dense.field.lookup(own.position + dense.spacing * 0.6))
-    predicted = ((own.gradient + other.gradient) / 2 * (other.position - own.position)).sum(0)
-    near = ((other.position - own.position).norm(dim=0) < 2 * dense.spacing) & (own.seen * other.seen > 0)
-    near &= (own.normal * other.normal).sum(0) > 0.99
-    assert np.corrcoef(predicted[near], (other.detail - own.detail)[near])[0, 1] > 0.7
+def test_gradients_agree_with_finite_differences():
+    frame = view(0).frame()
+    geometry = Geometry.build(frame, SurfaceConfig(), torch.device("cpu"))
+    shading, points = Shading(frame.views[0].image, geometry.projectors[0]), geometry.surface.points
+    step = 0.01 * unit(torch.randn(points.shape, generator=torch.Generator().manual_seed(0)))
+    here, ahead, behind = (shading.at(points + side * step, 0.05)[0] for side in (0, 1, -1))
+    predicted, measured = (here[1:] * step.T).sum(0), (ahead[0] - behind[0]) / 2
+    assert np.corrcoef(predicted, measured)[0, 1] > 0.85
+    assert predicted @ measured / (predicted @ predicted) == pytest.approx(1, abs=0.2)
 
 
 def test_evidence_tells_the_right_pose_from_one_pushed_into_empty_space():

@@ -1,6 +1,5 @@
 """Finding one frame in the map, with no knowledge of where it was taken."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from v3reg_ros.mapping.keyframe import Keyframe
@@ -11,8 +10,8 @@ from v3reg_ros.mapping.retrieval import describe
 # A rejected pose that is at least this likely says which keyframe to ask next.
 _LEAD_CONFIDENCE = 0.2
 _WITNESS_SEPARATION = 3.0
-# Where no one keyframe is sure enough, this many must accept the pose, and none another.
-_QUORUM = 3
+# The search stops early when this many keyframes accept one pose.
+_CONFIRMED = 3
 
 
 def relocalize(query: Query, keyframes: KeyframeMap, attempt: int = 0) -> Fix | None:
@@ -38,17 +37,15 @@ def relocalize(query: Query, keyframes: KeyframeMap, attempt: int = 0) -> Fix | 
             witnesses = keyframes.nearest(fix.pose, others, _WITNESS_SEPARATION)[:1]
             fixes += [query.register(witness, fix.pose) for witness in witnesses]
         accepted |= {fix.keyframe: fix for fix in fixes if fix.holds()}
+        # Neighbouring keyframes share their mistakes, so several unsure ones do not make a sure one.
         found = [fix for fix in accepted.values() if fix.holds(config.search_confidence)]
-        if not found and max(Counter(each.segment for each in accepted).values(), default=0) >= _QUORUM:
-            found = list(accepted.values())
-        if len(found) > 1 or found and _support(found[0], accepted.values(), query) >= _QUORUM:
+        if len(found) > 1 or found and _support(found[0], accepted.values(), query) >= _CONFIRMED:
             break
     if not found:
         return None
     best = min(found, key=lambda fix: (fix.keyframe.segment, -fix.registration.overlap))
     rivals = sum(fix.keyframe.segment == best.keyframe.segment for fix in found)
-    enough = 1 if best.holds(config.search_confidence) else _QUORUM
-    return best if _support(best, found, query) == rivals >= enough else None
+    return best if _support(best, found, query) == rivals else None
 
 
 def _support(fix: Fix, fixes: Iterable[Fix], query: Query) -> int:

@@ -12,15 +12,18 @@ from v3reg_ros.pose.calibration import Calibration, Coefficients
 from v3reg_ros.pose.cues import Cues
 from v3reg_ros.pose.judgement import Verdict, judge, judge_tracked
 from v3reg_ros.pose.pair import Pair
-from v3reg_ros.pose.search import Candidates, examine, propose, rematch, settle, shortlist
+from v3reg_ros.pose.search import examine, propose, rematch, settle, shortlist
 from v3reg_ros.registration import Reason
 from v3reg_ros.stopwatch import Stopwatch
 
 
 @dataclass(frozen=True)
 class Estimator:
+    """voxel: the preset's, in metres."""
+
     config: PoseConfig
     calibration: Calibration
+    voxel: float
 
     def estimate(self, pair: Pair, prior: Tensor | None, watch: Stopwatch) -> Verdict:
         """The best pose that the matches, and a prior (4, 4), lead to."""
@@ -31,9 +34,9 @@ class Estimator:
 
         def decide(finalists: Tensor) -> Verdict:
             with watch.stage("refine"):
-                found: Candidates = examine(finalists, pair)
+                found = examine(finalists, pair)
             with watch.stage("judge"):
-                return judge(found, fitted.final(found.cues), pair, fitted, self.config.min_confidence)
+                return judge(found, pair, fitted, self.config.min_confidence, self.voxel)
 
         with watch.stage("propose"):
             proposed = propose(pair, self.config)

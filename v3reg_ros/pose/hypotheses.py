@@ -1,5 +1,6 @@
 """Poses proposed from matches."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -48,7 +49,7 @@ def consensus_poses(pair: Pair, config: PoseConfig) -> Tensor:
 
 def best_distinct(T: Tensor, points: Tensor, apart: float, count: int) -> Tensor:
     """Indices of up to `count` of the ranked poses, each of which puts points (N, 3) `apart` from all better ones."""
-    free = torch.ones(len(T), dtype=torch.bool).numpy()
+    free = np.ones(len(T), bool)
     distinct = (separation(T, points) >= apart).cpu().numpy()
     chosen: list[int] = []
     for index in range(len(T)):

@@ -23,6 +23,9 @@ _CLOSE_RIVAL = 3.0  # log odds
 _LEAST_AREA = 12.0
 _LEAST_INFORMATION = 0.02
 _CONTRADICTED = 0.15
+_AGREEING_DETAIL = 0.22  # share
+_MUCH_DETAIL = 5.0  # root of an area
+_STRONG_SCORE = 3.0  # log odds
 # Tracking looks for no rival, so it is trusted only on this much overlap.
 _LEAST_TRACKED_OVERLAP = 0.2
 
@@ -41,6 +44,11 @@ class Verdict:
     centre: Tensor
 
 
+def apartness(T: Tensor, pair: Pair, voxel: float) -> Tensor:
+    """(H, H) between poses (H, 4, 4), in voxels no larger than the preset's: a large scene excuses no larger error."""
+    return separation(T, pair.source.points) / min(pair.voxel, voxel)
+
+
 def standing(scores: Tensor, apart: Tensor) -> Cues:
     """The best score, and its lead over all different poses together.
 
@@ -54,16 +62,26 @@ def standing(scores: Tensor, apart: Tensor) -> Cues:
     return {"score": best, "lead": lead, "odds": -torch.logaddexp(-best, -lead)}
 
 
+def looks_differ(cues: Cues) -> Tensor:
+    """Whether much detail is shared but little of it agrees, and nothing else makes up for that.
+
+    Two corners of one room fit each other well, and no rival is near. Blur also spoils detail, but leaves a high score.
+    """
+    differing = (cues["texture_share"] < _AGREEING_DETAIL) & (cues["other_texture_root"] < -_MUCH_DETAIL)
+    return differing & (cues["score"] < _STRONG_SCORE)
+
+
 def confidence_of(cues: Cues, model: Linear) -> Tensor:
-    """The probability that the best pose is right. With a twin, the odds are even at best."""
+    """The probability that the best pose is right. With a twin, or by shape alone, it is a half at most."""
     probability = model(cues).sigmoid()
-    return torch.where(has_twin(cues), probability / 2, probability)
+    return torch.where(has_twin(cues) | looks_differ(cues), probability / 2, probability)
 
 
-def judge(found: Candidates, scores: Tensor, pair: Pair, fitted: Coefficients, min_confidence: float) -> Verdict:
-    """The verdict on a search's candidates, given their final scores (H,)."""
+def judge(found: Candidates, pair: Pair, fitted: Coefficients, min_confidence: float, voxel: float) -> Verdict:
+    """The verdict on a search's candidates, given the preset's voxel."""
+    scores = fitted.final(found.cues)
     order = scores.argsort(descending=True, stable=True)
-    cues = standing(scores, separation(found.T, pair.source.points) / pair.voxel)
+    cues = standing(scores, apartness(found.T, pair, voxel))
     cues |= {name: values[order[0]] for name, values in found.cues.items()}
     confidence = float(confidence_of(cues, fitted.confidence))
     rivalled = bool(((cues["lead"] < _CLOSE_RIVAL) & (cues["score"] > 0)) | has_twin(cues))

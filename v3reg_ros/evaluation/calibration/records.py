@@ -11,9 +11,10 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from v3reg_ros.evaluation.calibration.trials import ELSEWHERE, Trial
-from v3reg_ros.geometry.se3 import apply, inverse, separation
+from v3reg_ros.geometry.se3 import apply, inverse
 from v3reg_ros.geometry.transforms import invert
 from v3reg_ros.pose.cues import Cues
+from v3reg_ros.pose.judgement import apartness
 from v3reg_ros.pose.pair import KINDS, Pair
 from v3reg_ros.pose.search import examine, propose, shortlist
 from v3reg_ros.registrar import Registrar
@@ -60,7 +61,7 @@ def _search(registrar: Registrar, pair: Pair, truth: Tensor, limit: float) -> Re
     return row | {
         "pair/kind": torch.tensor([float(KINDS.index(pair.kind))]),
         "pair/voxel": torch.tensor([pair.voxel]),
-        "pose/apart": separation(found.T, pair.source.points) / pair.voxel,
+        "pose/apart": apartness(found.T, pair, registrar.estimator.voxel),
         "pose/twist": torch.cat([apply(error, centre[:, None])[:, 0] - centre, centre.new_tensor(turn)], dim=1),
         "pose/shape": found.uncertainty.shape,
         "pose/area": found.evidence.upright,
