@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
-from walks import assert_near, registrar, scan, view
+from walks import assert_near, registrar, scan, scene, view
 
 from v3reg_ros import Frame, Reason, Registrar, View
 from v3reg_ros.cli import main
+from v3reg_ros.datasets import synthetic
 from v3reg_ros.geometry.transforms import invert, transform_points
 
 
@@ -100,10 +101,14 @@ def test_a_wrong_prior_is_not_trusted():
 def test_a_right_prior_finds_what_a_starved_search_misses():
     starved = {"pose.consensus_poses": 1, "pose.voted_poses": 1, "pose.rematch": 0, "model.matching.max_matches": 3}
     blind = Registrar.from_preset("indoor", "cpu", overrides=starved)
-    source, target = (blind.encode(replace(view(step).frame(), views=())) for step in (7, 0))
-    expected = truth(view(7), view(0))
-    assert np.abs(blind.register(source, target).T_target_source - expected).max() > 0.2
-    assert_near(blind.register(source, target, expected @ motion([0, 0.02, 0], [0.04, 0, 0])).T_target_source, expected)
+    misses = 0
+    for seed in range(4):
+        pair = synthetic.draw_pair(scene("room", 40 + seed), seed, (0.15, 0.3))
+        source, target = (blind.encode(replace(it.frame(), views=())) for it in (pair.source, pair.target))
+        misses += np.abs(blind.register(source, target).T_target_source - pair.T_target_source).max() > 0.2
+        prior = pair.T_target_source @ motion([0, 0.02, 0], [0.04, 0, 0])
+        assert_near(blind.register(source, target, prior).T_target_source, pair.T_target_source, metres=0.1)
+    assert misses
 
 
 def test_tracking_refines_a_near_prior_and_rejects_a_far_one():

@@ -25,6 +25,7 @@ _LEAST_INFORMATION = 0.02
 _CONTRADICTED = 0.15
 _AGREEING_DETAIL = 0.22  # share
 _MUCH_DETAIL = 5.0  # root of an area
+_MOST_OF_IT = 0.45  # root of a share of the overlap
 _STRONG_SCORE = 3.0  # log odds
 # Tracking looks for no rival, so it is trusted only on this much overlap.
 _LEAST_TRACKED_OVERLAP = 0.2
@@ -67,8 +68,9 @@ def looks_differ(cues: Cues) -> Tensor:
 
     Two corners of one room fit each other well, and no rival is near. Blur also spoils detail, but leaves a high score.
     """
-    differing = (cues["texture_share"] < _AGREEING_DETAIL) & (cues["other_texture_root"] < -_MUCH_DETAIL)
-    return differing & (cues["score"] < _STRONG_SCORE)
+    # A camera sees only a sliver of a whole scan's overlap, which the rest then outweighs.
+    much = -cues["other_texture_root"] > (_MOST_OF_IT * cues["touching_root"]).clamp_min(_MUCH_DETAIL)
+    return much & (cues["texture_share"] < _AGREEING_DETAIL) & (cues["score"] < _STRONG_SCORE)
 
 
 def confidence_of(cues: Cues, model: Linear) -> Tensor:
