@@ -43,6 +43,8 @@ def run(args: argparse.Namespace) -> int:
         while args.loop:
             player.play(args.rate)
         player.catch_up()
+        # Python restores the default handler as it exits, which would turn a late Ctrl-C into a failure.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         print(bag.damage or "The bag has ended.", file=sys.stderr)
     return 0
 
