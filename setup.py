@@ -19,7 +19,7 @@ REQUIRES = [
     "safetensors>=0.4",
     "scipy>=1.8",
     "timm>=1.0.20",
-    "torch>=2.1",
+    "torch>=2.5",
     "zstandard>=0.20",
 ]
 EXTRAS = {

@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+from v3reg_ros.device import keep_freed_memory
 from v3reg_ros.model.backbone import Backbone
 from v3reg_ros.model.network import V3Reg
 from v3reg_ros.model.weights import load_weights, save_weights
@@ -67,6 +68,7 @@ class Trainer:
             raise ValueError("training.precision fp16 needs a GPU: choose bf16 or 'no'")
         # Unlikely matches give subnormal gradients, which cost a CPU a tenth of each step.
         torch.set_flush_denormal(True)
+        keep_freed_memory()
         self.network = V3Reg(recipe.model, backbone.width)
         self.tuned = load_weights(self.network, start, backbone) if start else False
         self.tuned |= self.config.backbone_from is not None

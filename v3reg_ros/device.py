@@ -23,6 +23,13 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def quickest_dtype(device: torch.device) -> torch.dtype:
+    """16 bits where the device multiplies them natively. Emulated, they are slower than 32."""
+    if device.type == "cuda":
+        return torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
 def keep_freed_memory() -> None:
     """Have glibc reuse large freed blocks, for the whole process.
 

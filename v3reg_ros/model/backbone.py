@@ -81,9 +81,10 @@ class Backbone(nn.Module):
         self._position_bias.clear()
 
     def _tokens(self, image: np.ndarray) -> Tensor:
-        pixels = torch.from_numpy(image).to(self.vit.patch_embed.proj.weight.device) / 255
+        weight = self.vit.patch_embed.proj.weight
+        pixels = torch.from_numpy(image).to(weight.device) / 255
         mean, std = (pixels.new_tensor(self.vit.pretrained_cfg[key]) for key in ("mean", "std"))
-        batch = ((pixels - mean) / std).permute(2, 0, 1)[None]
+        batch = ((pixels - mean) / std).permute(2, 0, 1)[None].to(weight.dtype)
         (tokens,) = self.vit.forward_intermediates(batch, indices=1, norm=True, intermediates_only=True)
         return tokens[0].permute(1, 2, 0).float()
 
