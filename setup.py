@@ -18,6 +18,7 @@ REQUIRES = [
     "rosbags>=0.11",
     "safetensors>=0.4",
     "scipy>=1.8",
+    "threadpoolctl>=3.1",
     "timm>=1.0.20",
     "torch>=2.5",
     "zstandard>=0.20",

@@ -30,12 +30,12 @@ class SurfaceConfig(Settings):
 
 
 class PoseConfig(Settings):
-    matches: int = Field(600, ge=3, le=10_000, description="The best matches that enter the consistency graph.")
-    consensus_poses: int = Field(36, ge=1, le=2000, description="Poses proposed from the consistency graph.")
-    voted_poses: int = Field(160, ge=1, le=2000, description="Poses proposed by votes under aligned planes.")
-    shortlist: int = Field(20, ge=2, le=500, description="Distinct poses that get a coarse refinement, at most.")
-    finalists: int = Field(6, ge=2, le=100, description="Distinct poses that get a dense refinement, at most.")
-    rematch: int = Field(1, ge=0, le=10, description="Rounds of matching again under the best poses, until one holds.")
+    matches: int = Field(450, ge=3, le=10_000, description="The best matches that enter the consistency graph.")
+    consensus_poses: int = Field(28, ge=1, le=2000, description="Poses proposed from the consistency graph.")
+    voted_poses: int = Field(128, ge=1, le=2000, description="Poses proposed by votes under aligned planes.")
+    shortlist: int = Field(14, ge=2, le=500, description="Distinct poses that get a coarse refinement, at most.")
+    finalists: int = Field(4, ge=2, le=100, description="Distinct poses that get a dense refinement, at most.")
+    rematch: int = Field(1, ge=0, le=10, description="Rounds of matching again under a likely pose that is not sure.")
     min_confidence: float = Field(0.9, ge=0, le=1, description="A pose is accepted from this confidence up.")
     calibration: str = Field("indoor", description="indoor, outdoor, or a file that `v3reg calibrate` wrote.")
 

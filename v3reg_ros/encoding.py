@@ -20,7 +20,6 @@ from v3reg_ros.geometry.se3 import apply
 from v3reg_ros.geometry.surface import Surface
 from v3reg_ros.geometry.transforms import invert, transform_points
 from v3reg_ros.geometry.viewpoint import guess_viewpoint
-from v3reg_ros.geometry.voxels import fit_voxel
 from v3reg_ros.model.network import Features, V3Reg
 from v3reg_ros.pose.scene import Scene
 
@@ -43,8 +42,8 @@ class Geometry:
     semantics: Tensor | None
 
     @classmethod
-    def build(cls, frame: Frame, config: SurfaceConfig, device: torch.device) -> Geometry | None:
-        """None when the frame holds too few points to describe."""
+    def build(cls, frame: Frame, config: SurfaceConfig, device: torch.device, neighbours: int = 0) -> Geometry | None:
+        """None when the frame holds too few points to describe. neighbours: how many the network will ask for."""
         points = frame.points
         if len(points) < _FEWEST_POINTS:
             return None
@@ -63,8 +62,9 @@ class Geometry:
         T[:3, :3] = frame.views[0].T_camera_sensor[:3, :3] if frame.views else principal_axes(cloud).cpu().numpy()
         T[:3, 3] = -T[:3, :3] @ centre.astype(points.dtype)
         cloud = cloud @ cloud.new_tensor(T[:3, :3]).T
-        voxel = fit_voxel(cloud, config.voxel, config.min_points, config.max_points)
-        surface = Surface.build(cloud, voxel, not config.match_ground)
+        budget = config.min_points, config.max_points
+        surface = Surface.build(cloud, config.voxel, budget, not config.match_ground, neighbours * config.match_ground)
+        voxel = surface.voxel
         if len(surface.points) < _FEWEST_POINTS:
             return None
         ranges = None if frame.origin is None else RangeMap.build(cloud.T)
@@ -128,6 +128,9 @@ def colored_points(frame: Frame, geometry: Geometry) -> tuple[np.ndarray, np.nda
 def _arrays(value: Any) -> Iterator[np.ndarray | Tensor]:
     if isinstance(value, np.ndarray | Tensor):
         yield value
+    elif isinstance(value, tuple):
+        for part in value:
+            yield from _arrays(part)
     elif is_dataclass(value):
         for part in list(vars(value).values()):
             yield from _arrays(part)

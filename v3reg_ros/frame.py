@@ -16,7 +16,7 @@ MAX_PIXELS = 100_000_000
 MAX_VIEWS = 64
 UNSEEN = 160
 # More depth pixels than this fall into the same voxels, and only cost time.
-_DEPTH_SAMPLES = 36_000
+_DEPTH_SAMPLES = 22_000
 # The median distance from the sensor, in metres. Outside these, the unit is wrong.
 _PLAUSIBLE_DEPTH = (0.03, 100.0)
 _PLAUSIBLE_RANGE = 250.0

@@ -20,6 +20,7 @@ from v3reg_ros.geometry.transforms import adjoint, as_rigid, invert, transform_p
 from v3reg_ros.model.backbone import Backbone, locate_backbone
 from v3reg_ros.model.network import V3Reg
 from v3reg_ros.model.weights import load_weights
+from v3reg_ros.pose.appearance import Places
 from v3reg_ros.pose.calibration import load_calibration
 from v3reg_ros.pose.estimator import Estimator
 from v3reg_ros.pose.judgement import Verdict
@@ -29,6 +30,7 @@ from v3reg_ros.pose.shading import Shading, shows_anything
 from v3reg_ros.pose.verification import INLIER_RADIUS
 from v3reg_ros.registration import Correspondences, Registration
 from v3reg_ros.stopwatch import Stopwatch
+from v3reg_ros.threads import beside, limited
 
 
 class Registrar:
@@ -94,15 +96,17 @@ class Registrar:
         watch = Stopwatch(self.device)
         guess = None if prior is None else as_rigid(prior, "the prior")
         a, b = self._encoding(source, watch), self._encoding(target, watch)
-        with watch.stage("match"):
-            pair = self.match(a, b)
-        if pair is None:
-            return Registration.of_nothing(watch.timings())
-        frames = (a.T_working_sensor, b.T_working_sensor)
-        verdict = self.estimator.estimate(pair, None if guess is None else self._working(guess, *frames), watch)
-        return _registration(verdict, pair, *frames, watch)
+        with limited(1):
+            with watch.stage("match"):
+                pair = self.match(a, b)
+            if pair is None:
+                return Registration.of_nothing(watch.timings())
+            frames = (a.T_working_sensor, b.T_working_sensor)
+            verdict = self.estimator.estimate(pair, None if guess is None else self._working(guess, *frames), watch)
+            return _registration(verdict, pair, *frames, watch)
 
     @torch.inference_mode()
+    @limited(1)
     def track(self, source: Frame, target: Frame | Encoding, prior: ArrayLike) -> Registration:
         """Refine and verify a prior (4, 4) that is within about two voxels, without the network.
 
@@ -115,7 +119,7 @@ class Registrar:
             geometry = Geometry.build(source, self.config.surface, self.device)
             if geometry is None or key.scene is None:
                 return Registration.of_nothing(watch.timings())
-            pair = Pair.unmatched(_scene(source.views, geometry, None), key.scene)
+            pair = Pair.unmatched(_scene(source.views, geometry), key.scene)
         frames = (geometry.T_working_sensor, key.T_working_sensor)
         return _registration(self.estimator.follow(pair, self._working(guess, *frames), watch), pair, *frames, watch)
 
@@ -138,20 +142,21 @@ class Registrar:
 
     @torch.inference_mode()
     def _encode(self, frame: Frame, watch: Stopwatch) -> Encoding:
-        with watch.stage("geometry"):
-            lit = _without_blank_views(frame)
-            geometry = Geometry.build(lit, self.config.surface, self.device)
-        if geometry is None:
-            nothing = np.zeros((0, 3), np.uint8), np.zeros(self.backbone.width, np.float32)
-            return Encoding(frame.points[:0], *nothing, np.eye(4), None, None, self.network)
-        with watch.stage("backbone"):
-            tokens = [self.backbone(view.image) for view in lit.views]
-        with watch.stage("features"):
-            features, visual = self.network.encode(geometry.surface, tokens, geometry.projectors, geometry.semantics)
-        with watch.stage("geometry"):
-            scene = _scene(lit.views, geometry, (features.kept, visual))
-            descriptor = torch.nn.functional.normalize(visual.sum(0), dim=0).cpu().numpy()
-            cloud = colored_points(frame, geometry)
+        with limited(1) as available:
+            with watch.stage("geometry"):
+                lit = _without_blank_views(frame)
+                tokens = beside(lambda: [self.backbone(view.image) for view in lit.views], available)
+                geometry = Geometry.build(lit, self.config.surface, self.device, self.config.model.kpconv.neighbours)
+                if geometry is None:
+                    nothing = np.zeros((0, 3), np.uint8), np.zeros(self.backbone.width, np.float32)
+                    return Encoding(frame.points[:0], *nothing, np.eye(4), None, None, self.network)
+                scene, cloud = _scene(lit.views, geometry), colored_points(frame, geometry)
+            with watch.stage("features"):
+                grids = watch.stage("backbone")(tokens.result)
+                features, visual = self.network.encode(geometry.surface, grids, geometry.projectors, geometry.semantics)
+                if scene.pictures:
+                    scene = replace(scene, places=Places.build(geometry.surface, features.kept, visual))
+                descriptor = torch.nn.functional.normalize(visual.sum(0), dim=0).cpu().numpy()
         return Encoding(*cloud, descriptor, geometry.T_working_sensor, features, scene, self.network)
 
     def _working(self, T_target_source: np.ndarray, T_source: np.ndarray, T_target: np.ndarray) -> Tensor:
@@ -165,9 +170,9 @@ def _without_blank_views(frame: Frame) -> Frame:
     return frame if len(views) == len(frame.views) else replace(frame, views=views)
 
 
-def _scene(views: tuple[View, ...], geometry: Geometry, tokens: tuple[Tensor, Tensor] | None) -> Scene:
+def _scene(views: tuple[View, ...], geometry: Geometry) -> Scene:
     shading = [Shading(view.image, projector) for view, projector in zip(views, geometry.projectors, strict=True)]
-    return Scene.build(geometry.surface, shading, tokens, geometry.ranges)
+    return Scene.build(geometry.surface, shading, geometry.ranges)
 
 
 def _registration(

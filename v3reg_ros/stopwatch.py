@@ -16,11 +16,12 @@ class Stopwatch:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
+        """Time a block or a function. What a stage within it takes is not counted twice."""
+        start = time.perf_counter() - sum(self._stages.values())
         yield
         if self._device.type == "cuda":
             torch.cuda.synchronize(self._device)
-        self._stages[name] += time.perf_counter() - start
+        self._stages[name] += time.perf_counter() - sum(self._stages.values()) - start
 
     def timings(self) -> dict[str, float]:
         """Seconds for each stage, and the "total" so far."""

@@ -119,12 +119,7 @@ def test_a_block_seen_from_opposite_sides_is_not_taken_for_one_side(seed):
     assert rmse(result, pair) < 0.2 or result.reason is Reason.AMBIGUOUS
 
 
-REPEATED = pytest.mark.xfail(
-    strict=True, reason="both corners hold the same sofa beside a bookcase, and hue is not weighed"
-)
-
-
-@pytest.mark.parametrize("step", [30, 32, pytest.param(34, marks=REPEATED)])
+@pytest.mark.parametrize("step", [30, 32, 34])
 def test_opposite_corners_of_one_room_are_not_taken_for_each_other(step):
     source = registrar().encode(view(step).frame())
     assert not any(registrar().register(source, view(other).frame()).accepted for other in (0, 2, 4))

@@ -66,7 +66,7 @@ def test_gradients_agree_with_finite_differences():
     shading, points = Shading(frame.views[0].image, geometry.projectors[0]), geometry.surface.points
     step = 0.01 * unit(torch.randn(points.shape, generator=torch.Generator().manual_seed(0)))
     here, ahead, behind = (shading.at(points + side * step, 0.05)[0] for side in (0, 1, -1))
-    predicted, measured = (here[1:] * step.T).sum(0), (ahead[0] - behind[0]) / 2
+    predicted, measured = (here[1:4] * step.T).sum(0), (ahead[0] - behind[0]) / 2
     assert np.corrcoef(predicted, measured)[0, 1] > 0.85
     assert predicted @ measured / (predicted @ predicted) == pytest.approx(1, abs=0.2)
 

@@ -46,7 +46,7 @@ def encode(network, frame, config):
     """The frame's geometry, and its features."""
     geometry = Geometry.build(frame, config.surface, torch.device("cpu"))
     tokens = [backbone(config.model.vision)(view.image) for view in frame.views]
-    return geometry, network.encode(geometry.surface, tokens, geometry.projectors, geometry.semantics)[0]
+    return geometry, network.encode(geometry.surface, lambda: tokens, geometry.projectors, geometry.semantics)[0]
 
 
 def scrambled(module, spread=0.3):

@@ -56,8 +56,12 @@ def fit_oriented(source: Tensor, target: Tensor, weights: Tensor, lever: float) 
 
 def squared_errors(T: Tensor, source: Tensor, target: Tensor) -> Tensor:
     """(H, M) how far each pose (H, 4, 4) leaves each source point (M, 3) from its target, squared."""
-    error = (T[:, :3, :3].flatten(0, 1) @ source.T).view(len(T), 3, -1).add_(T[:, :3, 3:]).sub_(target.T)
-    return error.square_().sum(1)
+    # Multiplied out, the square is one product of terms in the pose with terms in the match.
+    R, t = T[:, :3, :3], T[:, :3, 3]
+    poses = torch.cat([-2 * T[:, :3].flatten(1), 2 * (t[:, None] @ R)[:, 0], t.square().sum(1, keepdim=True)], dim=1)
+    p, q = torch.nn.functional.pad(source.T, (0, 0, 0, 1), value=1.0).contiguous(), target.T.contiguous()
+    lengths = p[:3].square().add_(q.square()).sum(0)
+    return torch.addmm(lengths, poses, torch.cat([(q[:, None] * p).flatten(0, 1), p]))
 
 
 def _lengths(points: Tensor) -> Tensor:

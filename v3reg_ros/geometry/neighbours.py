@@ -14,12 +14,16 @@ _DISTANCES_AT_ONCE = 1 << 26
 _STRIDES = (1, 7919, 611_953)
 
 
-def nearest(queries: Tensor, points: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Distances and indices (Q, k) of each query's k nearest points, or of all if there are fewer."""
+def nearest(queries: Tensor, points: Tensor, k: int, reach: float | None = None) -> tuple[Tensor, Tensor]:
+    """Distances and indices (Q, k) of each query's k nearest points, or of all if there are fewer.
+
+    With a `reach`, the search may give up beyond it: the distance is then larger, and the index invalid.
+    """
     k = min(k, len(points))
     if points.device.type != "cpu":
         return nearest_exhaustive(queries, points, k)
-    distances, indices = KDTree(points.contiguous().numpy()).query(queries.contiguous().numpy(), k=k)
+    tree = KDTree(points.contiguous().numpy())
+    distances, indices = tree.query(queries.contiguous().numpy(), k=k, distance_upper_bound=reach)
     return torch.from_numpy(distances).view(-1, k), torch.from_numpy(indices.astype(np.int64)).view(-1, k)
 
 

@@ -15,7 +15,7 @@ def plane_normals(neighbourhoods: Tensor) -> Tensor:
     for _ in range(4):
         power = power / _trace(power)
         power = (power[:, :, None] * power[None]).sum(1)
-    column = power.diagonal().argmax(1)
+    column = power.diagonal().max(1).indices
     normals = power.gather(0, column.expand(1, 3, -1))[0].T
     return torch.nn.functional.normalize(normals.contiguous(), dim=1)
 

@@ -33,17 +33,26 @@ class Projector:
         to_unit = K.new_tensor([[2 / width, 0, 1 / width - 1], [0, 2 / height, 1 / height - 1], [0, 0, 1]])
         return cls(to_unit @ K @ T_camera_points[:3], T_camera_points, surface, margin)
 
+    def locate(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Image coordinates (..., 2) and depths (...) of points (..., 3). Those behind the camera fall far outside."""
+        homogeneous = torch.nn.functional.linear(points, self.matrix[:, :3], self.matrix[:, 3])
+        depth = homogeneous[..., 2].clamp_min(1e-12)
+        return homogeneous[..., :2] / depth[..., None], depth
+
+    def ranges(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """How far points (..., 3) are from the camera, and how far it saw in their direction."""
+        return self.surface.lookup(apply(self.T_camera_points, points).movedim(-1, 0))
+
     def project(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Image coordinates (N, 2), depths (N,) and visibility (N,) of points (N, 3)."""
-        homogeneous = points @ self.matrix[:, :3].T + self.matrix[:, 3]
-        depth = homogeneous[:, 2].clamp_min(1e-6)
-        coordinates = homogeneous[:, :2] / depth[:, None]
-        distance, seen = self.surface.lookup(apply(self.T_camera_points, points).T)
-        inside = (coordinates.abs().amax(1) <= 1) & (homogeneous[:, 2] > 0)
-        return coordinates.clamp(-1, 1), depth, inside & (distance * (1 - _HIDDEN) < seen + self.margin)
+        """Image coordinates (N, 2) and depths (N,) of points (N, 3), and how central each is (N,), or 0 if unseen."""
+        (coordinates, depth), (distance, seen) = self.locate(points), self.ranges(points)
+        offset = torch.maximum(*coordinates.abs().unbind(1))
+        visible = (offset <= 1) & (depth > 1e-6) & (distance * (1 - _HIDDEN) < seen + self.margin)
+        return coordinates.clamp(-1, 1), depth.clamp_min(1e-6), torch.where(visible, 1.01 - offset, 0)
 
 
 def sample(image: Tensor, coordinates: Tensor) -> Tensor:
-    """(C, N) bilinear samples of an image (C, H, W) at image coordinates (N, 2)."""
-    grid = coordinates[None, None]
-    return torch.nn.functional.grid_sample(image[None], grid, padding_mode="border", align_corners=False)[0, :, 0]
+    """(C, ...) bilinear samples of an image (C, H, W) at image coordinates (..., 2)."""
+    grid = coordinates.reshape(1, 1, -1, 2)
+    values = torch.nn.functional.grid_sample(image[None], grid, padding_mode="border", align_corners=False)
+    return values.view(len(image), *coordinates.shape[:-1])

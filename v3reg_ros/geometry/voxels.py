@@ -27,6 +27,10 @@ def downsample(points: Tensor, size: float) -> tuple[Tensor, Tensor]:
     return pool(points, voxel, len(keys)), voxel
 
 
+def fits(count: int, fewest: int, most: int) -> bool:
+    return 0.9 * fewest <= count <= 1.1 * most
+
+
 def fit_voxel(points: Tensor, size: float, fewest: int, most: int) -> float:
     """The voxel size nearest to `size` that leaves about `fewest` to `most` points."""
     smallest = size / 8
@@ -34,7 +38,7 @@ def fit_voxel(points: Tensor, size: float, fewest: int, most: int) -> float:
     fewest = min(fewest, len(points) // 4)
     for _ in range(6):
         count = len(torch.unique(voxel_keys(points, size)))
-        if 0.9 * fewest <= count <= 1.1 * most:
+        if fits(count, fewest, most):
             break
         size = max(smallest, size * math.sqrt(count / min(max(count, fewest), most)))
     return size

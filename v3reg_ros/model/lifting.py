@@ -32,18 +32,17 @@ class Lifting:
         view = torch.full_like(points[:, 0], -1, dtype=torch.long)
         if not projectors:
             return cls(torch.zeros_like(view)[:, None], points.new_ones(len(points), 1), view, position)
-        off_centre = torch.full_like(points[:, 0], torch.inf)
+        best = torch.zeros_like(points[:, 0])
         rows, weights, start = [], [], 1
         for index, ((height, width), projector) in enumerate(zip(grids, projectors, strict=True)):
-            coordinates, _, visible = projector.project(points)
+            coordinates, _, centrality = projector.project(points)
+            visible, better = centrality > 0, centrality > best
             patches = (coordinates + 1) / 2 * points.new_tensor([width, height]) - 0.5
             corners, shares = _bilinear(patches, height, width)
             rows.append((start + corners) * visible[:, None])
             weights.append(shares * visible[:, None])
             start += height * width
-            offset = coordinates.abs().amax(1)
-            better = visible & (offset < off_centre)
-            view, off_centre = torch.where(better, index, view), torch.where(better, offset, off_centre)
+            view, best = torch.where(better, index, view), torch.maximum(centrality, best)
             position = torch.where(better[:, None], patches, position)
         shares = torch.cat(weights, dim=1) + (view < 0)[:, None]
         return cls(torch.cat(rows, dim=1), shares / shares.sum(1, keepdim=True), view, position)

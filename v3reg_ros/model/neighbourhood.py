@@ -40,7 +40,11 @@ class PointPairs:
     @classmethod
     def find(cls, queries: Tensor, cloud: Tensor, count: int, radius: float) -> PointPairs:
         """queries: (Q, 6), cloud: (N, 6) points with normals."""
-        distances, indices = nearest(queries[:, :3], cloud[:, :3], count)
+        return cls.of(queries, cloud, *nearest(queries[:, :3], cloud[:, :3], count), radius)
+
+    @classmethod
+    def of(cls, queries: Tensor, cloud: Tensor, distances: Tensor, indices: Tensor, radius: float) -> PointPairs:
+        """The same, where `nearest` has been asked already."""
         own = queries.T.contiguous()[..., None]
         others = gather(cloud, indices).permute(2, 0, 1).contiguous()
         # The floor keeps the line from a point to itself at zero, whatever the rounding.

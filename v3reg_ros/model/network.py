@@ -1,6 +1,6 @@
 """V3Reg from tokens and points to matches (section 2.2.1)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -80,27 +80,35 @@ class V3Reg(nn.Module):
     def encode(
         self,
         surface: Surface,
-        tokens: Sequence[Tensor],
+        tokens: Callable[[], Sequence[Tensor]],
         projectors: Sequence[Projector],
         semantics: Tensor | None = None,
     ) -> tuple[Features, Tensor]:
         """A frame's features, and the unit tokens (N, C) lifted onto its kept points: 0 where no view sees one.
 
-        tokens: (rows, columns, C) for each view. semantics: (M, C) a row for each of the surface's points.
+        tokens: gives (rows, columns, C) for each view, and is asked late, since the backbone may still run.
+        semantics: (M, C) a row for each of the surface's points.
         """
-        with torch.autocast(surface.points.device.type, enabled=False):
-            pyramid = Pyramid.build(surface, self.config.kpconv, self.config.matching.patch_size)
-            lifting = Lifting.build(pyramid.points, [grid.shape[:2] for grid in tokens], projectors)
-        return self.embed(pyramid, lifting, tokens, None if semantics is None else gather(semantics, pyramid.kept))
+        pyramid = Pyramid.build(surface, self.config.kpconv, self.config.matching.patch_size)
+        shapes = None if self.config.sage.kpconv else self.kpconv(pyramid, None)
+        grids = tokens()
+        lifting = Lifting.build(pyramid.points, [grid.shape[:2] for grid in grids], projectors)
+        semantics = None if semantics is None else gather(semantics, pyramid.kept)
+        return self.embed(pyramid, lifting, grids, semantics, shapes)
 
     def embed(
-        self, pyramid: Pyramid, lifting: Lifting, tokens: Sequence[Tensor], semantics: Tensor | None
+        self,
+        pyramid: Pyramid,
+        lifting: Lifting,
+        tokens: Sequence[Tensor],
+        semantics: Tensor | None,
+        shapes: tuple[Tensor, Tensor] | None = None,
     ) -> tuple[Features, Tensor]:
-        """The learned half of `encode`. semantics: (N, C) a row for each of the pyramid's points."""
+        """The learned half of `encode`. semantics: (N, C) for the pyramid's points. shapes: KPConv's, if it has run."""
         table = torch.cat([pyramid.points.new_zeros(0, self.visual_width), *(grid.flatten(0, 1) for grid in tokens)])
         unit, visual = lifting.unit(table)
         semantics = self._semantics(visual, semantics)
-        fine_shape, coarse_shape = self.kpconv(pyramid, semantics)
+        fine_shape, coarse_shape = shapes or self.kpconv(pyramid, semantics)
         centre, spacing = pyramid.patches[:, 0], self.config.kpconv.spacing * pyramid.voxel
         layout = Layout(
             points=pyramid.superpoints[:, :3] / spacing,

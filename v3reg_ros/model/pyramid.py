@@ -68,7 +68,11 @@ class Pyramid:
             dense = torch.cat([surface.dense, gather(surface.normals, surface.parent)], dim=1)[keep[surface.parent]]
             finer = (Stage(near(dense, dense, 0.5), None, nearest(dense[:, :3], fine[:, :3], 1)[1][:, 0]),)
             below = near(fine, dense, 0.5)
-        fine_pairs, middle_pairs = pairs(fine, fine, 1), pairs(middle, middle, 2)
+        known = surface.neighbours[1].shape == (len(fine), config.neighbours)
+        fine_pairs = (
+            PointPairs.of(fine, fine, *surface.neighbours, config.radius * voxel) if known else pairs(fine, fine, 1)
+        )
+        middle_pairs = pairs(middle, middle, 2)
         stages = (
             Stage(fine_pairs.neighbourhood(config.axes, up), below, parent),
             Stage(middle_pairs.neighbourhood(config.axes, up), near(middle, fine, 1), grandparent),

@@ -18,7 +18,7 @@ SHAPE_SCALE = 3.0**0.5
 
 def clipped_residual(T: Tensor, points: Tensor, other: Tensor, clip: float) -> Tensor:
     """Eq. 6 and 7: (N,) from 0 to 1, how far the first pose leaves points (N, 3) from the other cloud (M, 3)."""
-    return nearest(apply(T, points), other, 1)[0][:, 0].clamp_max(clip) / clip
+    return nearest(apply(T, points), other, 1, clip)[0][:, 0].clamp_max(clip) / clip
 
 
 @dataclass(frozen=True)

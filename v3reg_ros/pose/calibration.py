@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import torch
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from torch import Tensor
 
 from v3reg_ros.settings import Settings
@@ -37,13 +37,14 @@ class Noise(Settings):
 
 class Coefficients(Settings):
     """proposed, shortlisted, final: rank the poses at each step of the search.
-    confidence: the log odds that the best pose is right. tracking: the same for a pose that was only refined.
+    confidence: the log odds of each condition that the best pose must meet to be right.
+    tracking: the log odds that a pose that was only refined is right.
     """
 
     proposed: Linear
     shortlisted: Linear
     final: Linear
-    confidence: Linear
+    confidence: tuple[Linear, ...] = Field(min_length=1)
     tracking: Linear
     noise: Noise
 

@@ -17,13 +17,17 @@ _DOUBT = 10.0
 _TWIN_TOLERANCE = 0.055  # share in empty space
 _TWIN_LIKENESS = 0.3  # share of the seen surface whose detail does not differ
 _TWIN_AREA = 150.0
-# Tracking has neither tokens nor matches, and looks for no twin.
-SEARCH_CUES = ("alike", "distinctive", "inliers", "support", "twin")
+_TELLING_MARKS = 2.5
+# Only the best pose has these.
+INSPECTION_CUES = ("same_marks_log", "other_marks_share", "twin")
+# Tracking has neither tokens nor matches.
+SEARCH_CUES = ("alike", "distinctive", "inliers", "support")
 
 
 def evidence_cues(evidence: Evidence) -> Cues:
     """(H,) each."""
     e = evidence
+    sure = e.seen / (e.seen + _DOUBT)
     areas = {
         "touching": e.touching,
         "tight": e.tight,
@@ -31,6 +35,10 @@ def evidence_cues(evidence: Evidence) -> Cues:
         "same_texture": e.same_texture,
         "same_edges": e.same_edges,
         "other_texture": e.same_texture - e.texture,
+        "same_tone": e.same_tone * e.seen,
+        "same_hue": e.same_hue * e.seen,
+        "other_tone": -e.other_tone * e.seen,
+        "other_hue": -e.other_hue * e.seen,
         "loose": e.tight - e.upright,
         "violating": -e.violating,
     }
@@ -40,10 +48,14 @@ def evidence_cues(evidence: Evidence) -> Cues:
     return {
         **{f"{name}_root": root for name, root in zip(areas, roots, strict=True)},
         **{f"{name}_log": log for name, log in zip(areas, logs, strict=True)},
-        "alike_share": e.alike / (e.seen + _DOUBT) - 0.1 * e.seen / (e.seen + _DOUBT),
+        "alike_share": e.alike / (e.seen + _DOUBT) - 0.1 * sure,
         "distinctive_share": e.distinctive / (e.seen + _DOUBT),
         "texture_share": e.same_texture / (e.texture + _DOUBT),
         "edge_share": e.same_edges / (e.edges + _DOUBT),
+        "tone_share": e.same_tone * sure,
+        "hue_share": e.same_hue * sure,
+        "other_tone_share": -e.other_tone * sure,
+        "other_hue_share": -e.other_hue * sure,
         "tight_share": e.tight / (e.upright + _DOUBT),
         "violating_share": -contradiction(e),
         "hidden_log": (e.hidden / 2).log1p(),
@@ -58,20 +70,25 @@ def uncertainty_cues(uncertainty: Uncertainty) -> Cues:
     return {"weakest_log": uncertainty.weakest.log(), "sway_log": -uncertainty.sway.log()}
 
 
+def inspection_cues(same_marks: Tensor, other_marks: Tensor, strong_marks: Tensor, twin: Tensor) -> Cues:
+    """From `compare_marks` and `twin_plausibility`. Marks that agree show that both frames saw the same side."""
+    return {
+        "same_marks_log": same_marks.log1p(),
+        "other_marks_share": -other_marks / (strong_marks + _TELLING_MARKS),
+        "twin": -twin * (1 - same_marks / (2 * _TELLING_MARKS)).relu(),
+    }
+
+
 def has_twin(cues: Cues) -> Tensor:
     """Whether each pose has a twin that it cannot be told from. No amount of overlap makes up for that."""
     return cues["twin"] < -0.5
 
 
-def symmetry_cues(twins: Evidence, standing: Tensor) -> Cues:
-    """-1 where one of a pose's twins (H * 3,) covers much surface, and neither space nor brightness is against it.
-
-    standing: (H,) bool, whether the pose has twins at all.
-    """
+def twin_plausibility(twins: Evidence) -> Tensor:
+    """1 where one of a pose's twins covers much surface, and neither space nor brightness is against it."""
     clear = (contradiction(twins) / _TWIN_TOLERANCE).square().neg().exp()
     alike = (1 - (twins.texture - twins.same_texture) / (twins.seen + _DOUBT)) / _TWIN_LIKENESS
-    plausible = (twins.upright * clear * alike.clamp(0, 1)).view(len(standing), -1).amax(1)
-    return {"twin": -(plausible / _TWIN_AREA).clamp_max(1) * standing}
+    return ((twins.upright * clear * alike.clamp(0, 1)).amax() / _TWIN_AREA).clamp_max(1)
 
 
 def contradiction(evidence: Evidence) -> Tensor:

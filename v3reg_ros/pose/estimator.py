@@ -16,6 +16,8 @@ from v3reg_ros.pose.search import examine, propose, rematch, settle, shortlist
 from v3reg_ros.registration import Reason
 from v3reg_ros.stopwatch import Stopwatch
 
+_PROMISING = 0.2  # confidence
+
 
 @dataclass(frozen=True)
 class Estimator:
@@ -44,18 +46,18 @@ class Estimator:
             finalists = shortlist(proposed, pair, rank, self.config, prior)
         verdict = decide(finalists)
         for _ in range(self.config.rematch):
-            if verdict.reason is Reason.ACCEPTED:
+            if verdict.reason is Reason.ACCEPTED or verdict.confidence < _PROMISING:
                 break
             with watch.stage("rematch"):
-                proposed = torch.cat([verdict.ranked, rematch(pair, verdict.ranked, self.config)])
-                finalists = shortlist(proposed, pair, rank, self.config)
-            verdict = decide(finalists)
+                finalists = shortlist(rematch(pair, verdict.ranked, self.config), pair, rank, self.config)
+            # The earlier finalists stay, or a pose would gain confidence by losing its rivals.
+            verdict = decide(torch.cat([verdict.ranked[: self.config.finalists], finalists]))
         return verdict
 
     def follow(self, pair: Pair, prior: Tensor, watch: Stopwatch) -> Verdict:
         """The pose that a prior (4, 4) refines to, with no matches."""
         with watch.stage("refine"):
-            found = examine(settle(prior[None], pair, 1000), pair, rivals=False)
+            found = examine(settle(prior[None], pair, 1000), pair)
         with watch.stage("judge"):
             return judge_tracked(found, pair, self.coefficients(pair), self.config.min_confidence)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -10,9 +11,9 @@ from torch import Tensor
 from v3reg_ros.geometry.se3 import separation
 from v3reg_ros.pose.calibration import Coefficients, Linear
 from v3reg_ros.pose.covariance import sized
-from v3reg_ros.pose.cues import Cues, contradiction, has_twin
+from v3reg_ros.pose.cues import INSPECTION_CUES, Cues, contradiction, has_twin
 from v3reg_ros.pose.pair import Pair
-from v3reg_ros.pose.search import Candidates
+from v3reg_ros.pose.search import Candidates, inspect
 from v3reg_ros.pose.verification import area
 from v3reg_ros.registration import Reason
 
@@ -23,10 +24,7 @@ _CLOSE_RIVAL = 3.0  # log odds
 _LEAST_AREA = 12.0
 _LEAST_INFORMATION = 0.02
 _CONTRADICTED = 0.15
-_AGREEING_DETAIL = 0.22  # share
-_MUCH_DETAIL = 5.0  # root of an area
-_MOST_OF_IT = 0.45  # root of a share of the overlap
-_STRONG_SCORE = 3.0  # log odds
+_WORTH_INSPECTING = 0.1  # confidence
 # Tracking looks for no rival, so it is trusted only on this much overlap.
 _LEAST_TRACKED_OVERLAP = 0.2
 
@@ -58,25 +56,16 @@ def standing(scores: Tensor, apart: Tensor) -> Cues:
     best, winner = scores.max(-1)
     distances = apart.take_along_dim(winner[..., None, None], dim=-2)[..., 0, :]
     rivals = scores.masked_fill(distances < _RIVAL_APART, -torch.inf).logsumexp(-1)
-    # The odds can be no better than the weaker of the two allows, which a sum would hide.
-    lead = (best - rivals).clamp_max(_LARGEST_LEAD)
-    return {"score": best, "lead": lead, "odds": -torch.logaddexp(-best, -lead)}
+    return {"score": best, "lead": (best - rivals).clamp_max(_LARGEST_LEAD)}
 
 
-def looks_differ(cues: Cues) -> Tensor:
-    """Whether much detail is shared but little of it agrees, and nothing else makes up for that.
+def confidence_of(cues: Cues, conditions: Sequence[Linear]) -> Tensor:
+    """The probability that the best pose is right. With a twin it is a half at most.
 
-    Two corners of one room fit each other well, and no rival is near. Blur also spoils detail, but leaves a high score.
+    It is a product, because no good fit makes up for a close rival, and no lack of rivals for a poor fit.
     """
-    # A camera sees only a sliver of a whole scan's overlap, which the rest then outweighs.
-    much = -cues["other_texture_root"] > (_MOST_OF_IT * cues["touching_root"]).clamp_min(_MUCH_DETAIL)
-    return much & (cues["texture_share"] < _AGREEING_DETAIL) & (cues["score"] < _STRONG_SCORE)
-
-
-def confidence_of(cues: Cues, model: Linear) -> Tensor:
-    """The probability that the best pose is right. With a twin, or by shape alone, it is a half at most."""
-    probability = model(cues).sigmoid()
-    return torch.where(has_twin(cues) | looks_differ(cues), probability / 2, probability)
+    probability = torch.stack([condition(cues) for condition in conditions]).sigmoid().prod(0)
+    return torch.where(has_twin(cues), probability / 2, probability)
 
 
 def judge(found: Candidates, pair: Pair, fitted: Coefficients, min_confidence: float, voxel: float) -> Verdict:
@@ -84,7 +73,11 @@ def judge(found: Candidates, pair: Pair, fitted: Coefficients, min_confidence: f
     scores = fitted.final(found.cues)
     order = scores.argsort(descending=True, stable=True)
     cues = standing(scores, apartness(found.T, pair, voxel))
-    cues |= {name: values[order[0]] for name, values in found.cues.items()}
+    best = int(order[0])
+    cues |= {name: values[best] for name, values in found.cues.items()}
+    cues |= dict.fromkeys(INSPECTION_CUES, scores.new_zeros(()))
+    if confidence_of(cues, fitted.confidence) > _WORTH_INSPECTING:
+        cues |= inspect(found, best, pair)
     confidence = float(confidence_of(cues, fitted.confidence))
     rivalled = bool(((cues["lead"] < _CLOSE_RIVAL) & (cues["score"] > 0)) | has_twin(cues))
     return _verdict(found, order, pair, fitted, confidence, min_confidence, rivalled, 0.0)

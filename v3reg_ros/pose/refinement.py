@@ -58,7 +58,7 @@ class Residuals:
 
 
 def near_overlap(T: Tensor, source: Layer, target: Layer, candidates: int, count: int) -> Surfels:
-    """For each pose, `count` source surfels spread over where it meets the target: (12, H, count)."""
+    """For each pose, `count` source surfels spread over where it meets the target: (15, H, count)."""
     pool = source.sample(candidates)
     squares = target.nearest(move(T, columns(source.surfels[:3], pool)))[1]
     near = squares.lt_((3 * target.spacing) ** 2).add_(1e-3).cumsum(1)
@@ -67,7 +67,7 @@ def near_overlap(T: Tensor, source: Layer, target: Layer, candidates: int, count
 
 
 def refine(T: Tensor, pair: Pair, source: Surfels, target: Layer, steps: int, first_slack: float) -> Tensor:
-    """Improve poses (H, 4, 4), each on its own source surfels (12, H, n)."""
+    """Improve poses (H, 4, 4), each on its own source surfels (15, H, n)."""
     voxel, count = pair.voxel, source.data.shape[-1]
     damping = _DAMPING * T.new_tensor([voxel**-2] * 3 + [25.0] * 3).diag()
     for step in range(steps):

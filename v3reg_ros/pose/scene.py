@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -12,17 +12,17 @@ from torch import Tensor
 from v3reg_ros.geometry.neighbours import NearestField, gather
 from v3reg_ros.geometry.range_map import RangeMap
 from v3reg_ros.geometry.surface import Surface
+from v3reg_ros.pose.appearance import Places
 from v3reg_ros.pose.directions import Directions
-from v3reg_ros.pose.shading import Shading, shade
+from v3reg_ros.pose.shading import Picture, Shading, shade
 
 _BLUR = 0.4  # of a layer's spacing
-_TOKEN_WIDTH = 96
 _FEWEST_SEEN = 20
 
 
 @dataclass(frozen=True)
 class Surfels:
-    """Oriented, shaded points, channels first, which keeps arithmetic on them vectorised: (12, ...)."""
+    """Oriented, shaded points, channels first, which keeps arithmetic on them vectorised: (15, ...)."""
 
     data: Tensor
 
@@ -43,19 +43,24 @@ class Surfels:
         return self.data[7:10]
 
     @property
+    def color(self) -> Tensor:
+        """Tone, and two axes of hue."""
+        return self.data[10:13]
+
+    @property
     def seen(self) -> Tensor:
         """1 where a camera gives the detail, 0 elsewhere."""
-        return self.data[10]
+        return self.data[13]
 
     @property
     def upright(self) -> Tensor:
         """0 on the ground, 1 elsewhere."""
-        return self.data[11]
+        return self.data[14]
 
 
 @dataclass(frozen=True)
 class Layer:
-    """surfels: (12, N), `spacing` apart. parent: (N,) each one's point of the surface."""
+    """surfels: (15, N), `spacing` apart. parent: (N,) each one's point of the surface."""
 
     surfels: Tensor
     parent: Tensor
@@ -74,7 +79,8 @@ class Layer:
 
     def sample(self, count: int) -> Tensor:
         """Up to `count` indices, spread evenly."""
-        return spread(len(self), count, self.surfels.device)
+        count = min(count, len(self))
+        return torch.arange(count, device=self.surfels.device) * len(self) // count
 
     def nearest(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """For positions (3, ...): a surfel near each, and its squared distance. Far ones get any surfel."""
@@ -86,24 +92,20 @@ class Layer:
 @dataclass(frozen=True)
 class Scene:
     """coarse: the surface's points. dense: twice as fine. oriented: (N, 6) the coarse points and normals.
-    tokens: (N, C) their unit appearance, zero where unseen. None without an image, and while tracking.
+    pictures: none if the cameras see next to nothing of it. places: None then too, and while tracking.
     free_space: what the sensor saw as empty, if its position is known.
     """
 
     coarse: Layer
     dense: Layer
     oriented: Tensor
-    has_image: bool
-    tokens: Tensor | None
+    pictures: tuple[Picture, ...]
     free_space: RangeMap | None
     directions: Directions
+    places: Places | None = None
 
     @classmethod
-    def build(
-        cls, surface: Surface, views: Sequence[Shading], tokens: tuple[Tensor, Tensor] | None, ranges: RangeMap | None
-    ) -> Scene:
-        """tokens: indices (n,) of some of the surface's points, and the backbone's tokens (n, C) there."""
-
+    def build(cls, surface: Surface, views: Sequence[Shading], ranges: RangeMap | None) -> Scene:
         def layer(points: Tensor, parent: Tensor, spacing: float) -> Layer:
             normals, upright = gather(surface.normals, parent), gather(~surface.ground, parent).float()[None]
             # A road is seen too flat for its markings to be placed, and they repeat.
@@ -114,16 +116,11 @@ class Scene:
         own = torch.arange(len(surface.points), device=surface.points.device)
         coarse = layer(surface.points, own, surface.voxel)
         has_image = bool(Surfels(coarse.surfels).seen.sum() >= _FEWEST_SEEN)
-        narrow = None
-        if tokens is not None and has_image:
-            narrow = torch.nn.functional.normalize(tokens[1] @ _projection(tokens[1].shape[1], own.device), dim=1)
-            narrow = narrow.new_zeros(len(own), narrow.shape[1]).index_copy_(0, tokens[0], narrow)
         return cls(
             coarse=coarse,
             dense=layer(surface.dense, surface.parent, surface.voxel / 2),
             oriented=torch.cat([surface.points, surface.normals], dim=1),
-            has_image=has_image,
-            tokens=narrow,
+            pictures=tuple(view.picture for view in views if has_image),
             free_space=None if ranges is None else ranges.eroded(),
             directions=Directions.find(surface.normals),
         )
@@ -135,19 +132,6 @@ class Scene:
     @property
     def points(self) -> Tensor:
         return self.oriented[:, :3]
-
-
-@cache
-def _projection(width: int, device: torch.device) -> Tensor:
-    """A fixed rotation onto fewer channels, which keeps cosines on average."""
-    random = torch.randn(width, min(width, _TOKEN_WIDTH), generator=torch.Generator().manual_seed(0))
-    return torch.linalg.qr(random).Q.to(device)
-
-
-def spread(total: int, count: int, device: torch.device) -> Tensor:
-    """Up to `count` of the indices below `total`, evenly spaced."""
-    count = min(count, total)
-    return torch.arange(count, device=device) * total // count
 
 
 def columns(table: Tensor, indices: Tensor) -> Tensor:

@@ -10,11 +10,13 @@ from torch import Tensor
 
 from v3reg_ros.config import PoseConfig
 from v3reg_ros.pose.covariance import Uncertainty
-from v3reg_ros.pose.cues import Cues, evidence_cues, symmetry_cues, uncertainty_cues
+from v3reg_ros.pose.cues import Cues, evidence_cues, inspection_cues, twin_plausibility, uncertainty_cues
 from v3reg_ros.pose.directions import quarter_turns
 from v3reg_ros.pose.hypotheses import best_distinct, consensus_poses
+from v3reg_ros.pose.marks import compare_marks
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.refinement import information, near_overlap, refine
+from v3reg_ros.pose.scene import Surfels
 from v3reg_ros.pose.symmetry import twins
 from v3reg_ros.pose.verification import Evidence, verify
 from v3reg_ros.pose.voting import vote
@@ -31,9 +33,10 @@ _REMATCHED_ROTATIONS = 3
 
 @dataclass(frozen=True)
 class Candidates:
-    """Refined poses T (H, 4, 4) and all that is known of each."""
+    """Refined poses T (H, 4, 4), source surfels (15, H, n) in their overlaps, and all that is known of each."""
 
     T: Tensor
+    shared: Surfels
     evidence: Evidence
     uncertainty: Uncertainty
     cues: Cues
@@ -69,23 +72,26 @@ def settle(T: Tensor, pair: Pair, points: int) -> Tensor:
     return refine(T, pair, near_overlap(T, source, target, 1200, points), target, steps=4, first_slack=4.0)
 
 
-def examine(T: Tensor, pair: Pair, rivals: bool = True) -> Candidates:
-    """Refine settled poses (H, 4, 4) on the dense surfaces, and gather the evidence on each, and on its twins."""
+def examine(T: Tensor, pair: Pair) -> Candidates:
+    """Refine settled poses (H, 4, 4) on the dense surfaces, and gather the evidence on each."""
     source, target = pair.source.dense, pair.target.dense
     shared = near_overlap(T, source, target, 4000, max(500, 2400 // len(T)))
     T = refine(T, pair, shared, target, steps=3, first_slack=2.5)
     evidence = verify(T, pair, source, target, 4000, slack=1.0)
     uncertainty = Uncertainty.of(T, *information(T, pair, shared, target), pair.source.points, pair.voxel)
-    cues = evidence_cues(evidence) | uncertainty_cues(uncertainty)
-    if rivals:
-        turned, standing = twins(T, pair, shared)
-        theirs = verify(turned.flatten(0, 1), pair, pair.source.coarse, pair.target.coarse, 600, slack=1.5)
-        cues |= symmetry_cues(theirs, standing)
-    return Candidates(T, evidence, uncertainty, cues)
+    return Candidates(T, shared, evidence, uncertainty, evidence_cues(evidence) | uncertainty_cues(uncertainty))
+
+
+def inspect(found: Candidates, index: int, pair: Pair) -> Cues:
+    """What a closer look at one candidate adds: its marks, and its twins."""
+    T, shared = found.T[index], Surfels(found.shared.data[:, index])
+    turned, standing = twins(T, pair, shared)
+    theirs = verify(turned, pair, pair.source.coarse, pair.target.coarse, 600, slack=1.5)
+    return inspection_cues(*compare_marks(T, pair, shared), twin_plausibility(theirs) * standing)
 
 
 def _voted(pair: Pair, rotations: Tensor, cell: float, count: int) -> Tensor:
-    T = vote(rotations, *pair.ballots, pair.target.directions.frame, cell * pair.voxel, 2 * count)
+    T = vote(rotations, *pair.ballots(), pair.target.directions.frame, cell * pair.voxel, 2 * count)
     return T[best_distinct(T, pair.source.points, 0.75 * _SAME_POSE * pair.voxel, count)]
 
 

@@ -1,7 +1,8 @@
-"""Brightness at each point, and how it changes along the surface."""
+"""Brightness and colour at each point, and how brightness changes along the surface."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -10,11 +11,15 @@ from torch import Tensor
 
 from v3reg_ros.geometry.projection import Projector, sample
 
-_PIXELS = 80_000
+_PIXELS = 110_000
 _OCTAVES = 6
 _SURROUND = 1.5  # octaves
 # Added before the logarithm, so that noise in the dark does not pass for texture.
 _BLACK = 20.0
+_COLOR_PIXELS = 5000
+# Of log RGB, so that exposure and white balance only add to them.
+_TONE_AND_HUE = np.array([[1 / 3, 1 / 3, 1 / 3], [1, 0, -1], [0.5, -1, 0.5]], np.float32)
+_RANGE_NOISE = 0.02  # of the range
 _LEAST_CONTRAST = 3.0  # grey levels
 
 
@@ -25,16 +30,31 @@ def shows_anything(image: np.ndarray) -> bool:
     return bool(thumbnail.std(axis=(0, 1)).max() > _LEAST_CONTRAST)
 
 
+@dataclass(frozen=True)
+class Picture:
+    """What is kept of an image. grey: (1, H, W) log brightness."""
+
+    projector: Projector
+    grey: Tensor
+
+    def brightness(self, points: Tensor) -> Tensor:
+        """(...) at points (..., 3)."""
+        return sample(self.grey, self.projector.locate(points)[0])[0]
+
+    def shows(self, points: Tensor, tolerance: float) -> Tensor:
+        """Whether points (..., 3) are in the image, and on the surface that it shows."""
+        distance, seen = self.projector.ranges(points)
+        inside = self.projector.locate(points)[0].abs().amax(-1) < 1
+        return inside & ((distance - seen).abs() < tolerance + _RANGE_NOISE * distance)
+
+
 class Shading:
     """One image as a pyramid of log brightness, which turns a change of exposure into an offset."""
 
     def __init__(self, image: np.ndarray, projector: Projector) -> None:
         self.projector = projector
-        shrink = min(1.0, math.sqrt(_PIXELS / (image.shape[0] * image.shape[1])))
-        size = (max(2, round(image.shape[1] * shrink)), max(2, round(image.shape[0] * shrink)))
-        grey = cv2.resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), size, interpolation=cv2.INTER_AREA)
-        level = cv2.log(grey.astype(np.float32) + _BLACK)
-        self.width = size[0]
+        image = _shrunk(image, _PIXELS)
+        level, self.width = _logarithm(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)), image.shape[1]
         self.octaves = []
         for _ in range(_OCTAVES):
             level = cv2.GaussianBlur(level, (5, 5), 0.9, borderType=cv2.BORDER_REPLICATE)
@@ -45,13 +65,16 @@ class Shading:
             ]
             self.octaves.append(torch.from_numpy(np.stack([level, *slopes])).to(projector.matrix.device))
             level = cv2.resize(level, ((width + 1) // 2, (height + 1) // 2), interpolation=cv2.INTER_AREA)
+        color = _TONE_AND_HUE @ _logarithm(_shrunk(image, _COLOR_PIXELS)).transpose(0, 2, 1)
+        self.color = torch.from_numpy(color.transpose(1, 0, 2).copy()).to(projector.matrix.device)
+        self.picture = Picture(projector, self.octaves[0][:1].clone())
 
     def at(self, points: Tensor, blur: float) -> tuple[Tensor, Tensor]:
-        """Detail and its gradient (4, N) at points (N, 3), and how central each is (N,), or 0 if unseen.
+        """Detail, its gradient and colour (7, N) at points (N, 3), and how central each is (N,), or 0 if unseen.
 
         Detail is brightness blurred over `blur` metres, less its surroundings: no vignette, little shadow.
         """
-        coordinates, depth, visible = self.projector.project(points)
+        coordinates, depth, centrality = self.projector.project(points)
         matrix = self.projector.matrix[:, :3]
         focal = torch.linalg.cross(matrix[0], matrix[2]).norm() * self.width / 2
         octave = (blur * focal / depth).log2()
@@ -65,14 +88,25 @@ class Shading:
         value, du, dv = (torch.stack([sample(image, coordinates) for image in self.octaves]) * weights[:, None]).sum(0)
         along_ray = -(du * coordinates[:, 0] + dv * coordinates[:, 1])
         gradient = matrix.T @ torch.stack([du, dv, along_ray]) / depth
-        return torch.cat([value[None], gradient]), visible * (1.01 - coordinates.abs().amax(1))
+        return torch.cat([value[None], gradient, sample(self.color, coordinates)]), centrality
+
+
+def _shrunk(image: np.ndarray, pixels: int) -> np.ndarray:
+    """By a whole factor, which OpenCV does several times faster."""
+    factor = math.ceil(math.sqrt(image.shape[0] * image.shape[1] / pixels))
+    size = (max(2, image.shape[1] // factor), max(2, image.shape[0] // factor))
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+
+
+def _logarithm(image: np.ndarray) -> np.ndarray:
+    return cv2.LUT(image, np.log(np.arange(256, dtype=np.float32) + _BLACK))
 
 
 def shade(points: Tensor, normals: Tensor, views: Sequence[Shading], blur: float) -> Tensor:
-    """(5, N): detail, its gradient along the surface, and 1 where a camera sees the point. Zero elsewhere."""
-    result, best = points.new_zeros(4, len(points)), points.new_zeros(len(points))
+    """(8, N): detail, its gradient along the surface, colour, and 1 where a camera sees the point. Zero elsewhere."""
+    result, best = points.new_zeros(7, len(points)), points.new_zeros(len(points))
     for view in views:
         values, centrality = view.at(points, blur)
         result, best = torch.where(centrality > best, values, result), torch.maximum(best, centrality)
-    gradient = result[1:] - normals.T * (result[1:] * normals.T).sum(0)
-    return torch.cat([result[:1], gradient, best[None].sign()])
+    gradient = result[1:4] - normals.T * (result[1:4] * normals.T).sum(0)
+    return torch.cat([result[:1], gradient, result[4:], best[None].sign()])

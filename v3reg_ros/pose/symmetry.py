@@ -17,19 +17,16 @@ _OUTLIERS = 0.02
 
 
 def twins(T: Tensor, pair: Pair, shared: Surfels) -> tuple[Tensor, Tensor]:
-    """(H, 3, 4, 4) each pose turned by one, two and three quarters about what stands on the overlap's main plane.
+    """(3, 4, 4) a pose turned by one, two and three quarters about what stands on the overlap's main plane.
 
-    Also (H,) whether anything stands there. shared: (12, H, n) source surfels in each pose's overlap.
+    Also whether anything stands there. shared: (15, n) source surfels in the overlap.
     """
-    frame, position = pair.source.directions.frame, shared.position
-    local, facing = (torch.einsum("ca,chn->ahn", frame, vectors) for vectors in (position, shared.normal))
-    level = facing.abs() > _LEVEL
-    main, poses = level.sum(-1).argmax(0), torch.arange(len(T), device=T.device)
-    height = local[main, poses]
-    floor = height.masked_fill(~level[main, poses], torch.nan).nanmedian(-1, keepdim=True).values
-    standing = (height - floor).abs() > _OFF_THE_PLANE * pair.voxel
-    ends = local.masked_fill(~standing, torch.nan).nanquantile(T.new_tensor([_OUTLIERS, 1 - _OUTLIERS]), dim=-1)
-    centre = ends.mean(0).nan_to_num().T @ frame.T
+    frame = pair.source.directions.frame
+    local, level = frame.T @ shared.position, (frame.T @ shared.normal).abs() > _LEVEL
+    main = level.sum(1).argmax()
+    floor = local[main].masked_fill(~level[main], torch.nan).nanmedian()
+    standing = (local[main] - floor).abs() > _OFF_THE_PLANE * pair.voxel
+    ends = local.masked_fill(~standing, torch.nan).nanquantile(T.new_tensor([_OUTLIERS, 1 - _OUTLIERS]), dim=1)
     quarters = torch.arange(1, 4, device=T.device)[:, None] * (torch.pi / 2)
-    turns = turn_about(rotation(quarters * frame.T[main][:, None]), centre[:, None])
-    return T[:, None] @ turns, standing.float().mean(1) > 2 * _OUTLIERS
+    turns = turn_about(rotation(quarters * frame.T[main]), frame @ ends.mean(0).nan_to_num())
+    return T @ turns, standing.float().mean() > 2 * _OUTLIERS

@@ -21,6 +21,8 @@ _ANGLE_TOLERANCE = 0.04  # radians
 # Detail and slope this faint, in log brightness, are noise.
 _FAINT_DETAIL = 0.05
 _FAINT_SLOPE = 0.03
+_FAINT_TONE = 0.15
+_FAINT_HUE = 0.05
 _UNLIKE = -0.15
 
 
@@ -31,6 +33,7 @@ class Evidence:
     touching: where the surfaces coincide. upright: the part that is not ground. tight: the part that fits closely.
     seen: the upright part that both cameras see. alike, distinctive: its tokens' likeness, loosely and strictly.
     texture, edges: how much of it has detail and slopes in brightness. same_texture, same_edges: their agreement.
+    same_tone, same_hue: how well its colours agree, from -1 to 1. other_tone, other_hue: and differ, from 0 to 2.
     violating: in space that the other sensor saw as empty. hidden: behind what it saw.
     parallel, square: aligned directions. inliers: matches that agree. support: their share of all scores.
     """
@@ -45,6 +48,10 @@ class Evidence:
     same_texture: Tensor
     edges: Tensor
     same_edges: Tensor
+    same_tone: Tensor
+    same_hue: Tensor
+    other_tone: Tensor
+    other_hue: Tensor
     violating: Tensor
     hidden: Tensor
     parallel: Tensor
@@ -79,7 +86,7 @@ def area(scene: Scene, voxel: float) -> float:
 
 
 def _contact(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slack: float) -> Tensor:
-    """(10, H) the evidence from where the surfaces meet."""
+    """(14, H) the evidence from where the surfaces meet."""
     picked = own.sample(samples)
     sample = own.take(picked)
     position = move(T, sample.position)
@@ -96,7 +103,9 @@ def _contact(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slac
     touching = (1 - gap).relu_() * within * (4 * dot(normal, b.normal) - 2).clamp_(0, 1)
     upright = touching * a.upright
     seen = upright * a.seen * b.seen
-    likeness = pair.likeness(gather(own.parent, first), gather(other.parent, second))
+    likeness = torch.zeros_like(seen)
+    if pair.likeness is not None:
+        likeness = pair.likeness.between(gather(own.parent, first), gather(other.parent, second))
     detail = b.detail + dot(b.gradient, offset)
     texture, edges = a.detail.square() + detail.square(), dot(slope, slope) + dot(b.gradient, b.gradient)
     per_texture, per_edge = seen / (texture + _FAINT_DETAIL**2), seen / (edges + (_FAINT_SLOPE / other.spacing) ** 2)
@@ -112,8 +121,19 @@ def _contact(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slac
         per_edge * edges,
         per_edge * 2 * dot(slope, b.gradient),
     ]
-    sums = T.new_zeros(len(terms), len(T)).index_add_(1, pose, torch.stack(terms))
-    return sums * (area(pair.source, pair.voxel) / len(picked))
+    colors = torch.cat([a.color + b.color, a.color - b.color])
+    terms = [torch.stack(terms), seen * colors, colors.square_().mul_(seen)]
+    sums = T.new_zeros(22, len(T)).index_add_(1, pose, torch.cat(terms))
+    areas = sums[:10] * (area(pair.source, pair.voxel) / len(picked))
+    return torch.cat([areas, _color_agreement(sums[10:] / sums[3].clamp_min(1e-3))])
+
+
+def _color_agreement(moments: Tensor) -> Tensor:
+    """(4, H) from the means (12, H) of both frames' colours' sum and difference, and of their squares."""
+    variances = (moments[6:] - moments[:6].square()).view(2, 3, -1)
+    total, difference = torch.stack([variances[:, 0], variances[:, 1:].sum(1)], dim=1)
+    spread = total + difference + 2 * moments.new_tensor([[_FAINT_TONE**2], [_FAINT_HUE**2]])
+    return torch.cat([(total - difference) / spread, 2 * difference / spread])
 
 
 def _trespass(T: Tensor, own: Scene, other: Scene, samples: int, voxel: float, slack: float) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.se3 import compose
 from v3reg_ros.geometry.voxels import voxel_keys
+from v3reg_ros.pose.scene import columns, turn
 
 _FACING = 0.85  # cosine
 
@@ -15,13 +16,16 @@ def vote(R: Tensor, source: Tensor, target: Tensor, weights: Tensor, axes: Tenso
 
     source, target: (M, 6) matched points with normals. weights: (M,). axes: (3, 3) the target's main directions.
     """
-    facing = R.flatten(1) @ (target[:, 3:, None] * source[:, None, 3:]).flatten(1).T
+    facing = R.flatten(1) @ (target[:, 3:].T.contiguous()[:, None] * source[:, 3:].T.contiguous()).flatten(0, 1)
     rotation, match = (facing > _FACING).nonzero().unbind(1)
-    shifts = gather((target[:, :3] - source[:, :3] @ R.mT).flatten(0, 1), rotation * len(source) + match)
-    sides = gather((target[:, 3:] @ axes).square(), match)
-    ballots = (torch.cat([sides, shifts], dim=1) * gather(weights, match)[:, None]).T
+    shifts = target[:, :3].T.contiguous()[:, None] - turn(R, source[:, :3].T)
+    shifts = columns(shifts.flatten(1), rotation * len(source) + match)
+    sides = columns((axes.T @ target[:, 3:].T).square_(), match)
+    ballots = torch.cat([sides, shifts]).mul_(gather(weights, match))
     # Two grids, half a cell apart, so that no peak is split by a cell's edge.
-    keys = voxel_keys(torch.cat([shifts, shifts + cell / 2]), cell) * 64 + torch.cat([2 * rotation, 2 * rotation + 1])
+    keys = voxel_keys(torch.cat([shifts, shifts + cell / 2], dim=1).T, cell) * 64 + torch.cat(
+        [2 * rotation, 2 * rotation + 1]
+    )
     keys, box = torch.unique(keys, return_inverse=True)
     sums = ballots.new_zeros(6, len(keys)).index_add_(1, box, ballots.repeat(1, 2))
     # Votes from surfaces that face different ways fix a translation; any number from one plane do not.

@@ -13,14 +13,18 @@ from torch import Tensor
 from v3reg_ros.evaluation.calibration.records import Records, step_of
 from v3reg_ros.pose.calibration import Linear, Noise
 from v3reg_ros.pose.covariance import sized
-from v3reg_ros.pose.cues import SEARCH_CUES, Cues, has_twin
+from v3reg_ros.pose.cues import INSPECTION_CUES, SEARCH_CUES, Cues, has_twin
 from v3reg_ros.pose.judgement import standing
 
 # How much larger than right an error may be at each step, for refinement still to mend it.
 _MENDABLE = {"proposed": 1.75, "shortlisted": 1.25, "final": 1.0}
 # A depth camera's truth is itself centimetres off, so an excess from 1 to this proves nothing.
 DOUBT = 1.5
-_CONFIDENCE_CUES = ("score", "lead", "odds", "sway_log", "violating_share", "twin", "same_edges_log")
+# The cues of each condition: that the frames show one place, and that they leave no other pose in it.
+_CONDITIONS = (
+    ("score", "violating_root", "tone_share", "hue_share", "other_marks_share"),
+    ("lead", "sway_log", "same_marks_log", "twin"),
+)
 _PENALTY = 1.5
 _TAILS = 5.0  # degrees of freedom
 ELLIPSOID = float(chi2.ppf(0.95, 6))
@@ -29,8 +33,7 @@ ELLIPSOID = float(chi2.ppf(0.95, 6))
 def fit_ranking(records: Records, step: str) -> Linear:
     """Scores whose softmax favours a right pose. At the final step, a score of 0 stands for "none of these"."""
     cues, excess = step_of(records, step)
-    # A pose must not win by having no twin: the likeliest is then rejected, where the next would be accepted.
-    cues.pop("twin", None)
+    cues = {name: values for name, values in cues.items() if name not in INSPECTION_CUES}
     right = excess < _MENDABLE[step]
     counted = right | (excess > DOUBT * _MENDABLE[step])
     none_right = ~right.any(1, keepdim=True)
@@ -40,7 +43,7 @@ def fit_ranking(records: Records, step: str) -> Linear:
         scores = torch.cat([scores.masked_fill(~(counted & (~none_right | (step == "final"))), -1e4), nothing], 1)
         return (scores.logsumexp(1) - scores.masked_fill(~torch.cat([right, none_right], 1), -1e4).logsumexp(1)).sum()
 
-    return _fit_linear(cues, counted, loss)
+    return _fit_linear([cues], counted, loss)[0]
 
 
 def winners(records: Records, final: Linear) -> tuple[Cues, Tensor, Tensor]:
@@ -52,9 +55,10 @@ def winners(records: Records, final: Linear) -> tuple[Cues, Tensor, Tensor]:
     return own | standing(scores, records["pose/apart"]), excess.gather(1, best)[:, 0], best[:, 0]
 
 
-def fit_confidence(records: Records, final: Linear) -> Linear:
+def fit_confidence(records: Records, final: Linear) -> tuple[Linear, ...]:
     cues, excess, _ = winners(records, final)
-    return _fit_logistic({name: cues[name] for name in _CONFIDENCE_CUES}, excess.masked_fill(has_twin(cues), torch.nan))
+    conditions = [{name: cues[name] for name in names} for names in _CONDITIONS]
+    return _fit_logistic(conditions, excess.masked_fill(has_twin(cues), torch.nan))
 
 
 def fit_tracking(records: Records) -> Linear:
@@ -64,7 +68,8 @@ def fit_tracking(records: Records) -> Linear:
     """
     cues, excess = step_of(records, "final")
     excess = excess.masked_fill(has_twin(cues), torch.nan)
-    return _fit_logistic({name: values for name, values in cues.items() if not name.startswith(SEARCH_CUES)}, excess)
+    kept = {name: values for name, values in cues.items() if not name.startswith(SEARCH_CUES + INSPECTION_CUES)}
+    return _fit_logistic([kept], excess)[0]
 
 
 def mahalanobis(records: Records, best: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -89,25 +94,39 @@ def fit_noise(records: Records, best: Tensor) -> Noise:
     return Noise(**{name: _rounded(value) for name, value in zip(Noise.model_fields, values.tolist(), strict=True)})
 
 
-def _fit_logistic(cues: Cues, excess: Tensor) -> Linear:
+def _fit_logistic(conditions: list[Cues], excess: Tensor) -> tuple[Linear, ...]:
+    """A pose is right with the product of its conditions' probabilities."""
     counted = (excess < 1) | (excess > DOUBT)
-    sign = torch.where(excess < 1, -1.0, 1.0)[counted]
-    return _fit_linear(cues, counted, lambda scores: torch.nn.functional.softplus(sign * scores[counted]).sum())
+
+    def loss(*scores: Tensor) -> Tensor:
+        right = torch.nn.functional.logsigmoid(torch.stack(scores)[:, counted]).sum(0)
+        return -torch.where(excess[counted] < 1, right, (1e-12 - right.expm1()).log()).sum()
+
+    return _fit_linear(conditions, counted, loss)
 
 
-def _fit_linear(cues: Cues, counted: Tensor, loss: Callable[[Tensor], Tensor]) -> Linear:
-    """The weights, none negative, and the bias of least loss, with a ridge on the standardised weights."""
-    values = torch.stack(list(cues.values()), dim=-1).double()
-    mean, spread = values[counted].mean(0), values[counted].std(0) + 1e-3
-    values = (values - mean) / spread
-    fitted = _minimise(
-        lambda w: loss(values @ w[1:] + w[0]) + _PENALTY / 2 * w[1:].square().sum(),
-        np.zeros(len(cues) + 1),
-        [(None, None)] + [(0, None)] * len(cues),
-    )
-    weights = fitted[1:] / spread
-    kept = {name: _rounded(weight) for name, weight in zip(cues, weights.tolist(), strict=True) if weight > 0}
-    return Linear(weights=kept or dict.fromkeys(cues, 0.0), bias=_rounded(float(fitted[0] - weights @ mean)))
+def _fit_linear(groups: list[Cues], counted: Tensor, loss: Callable[..., Tensor]) -> tuple[Linear, ...]:
+    """For each group of cues, the bias and the weights, none negative, whose scores have the least loss.
+
+    There is a ridge on the standardised weights.
+    """
+    tables = [torch.stack(list(cues.values()), dim=-1).double() for cues in groups]
+    means, spreads = [it[counted].mean(0) for it in tables], [it[counted].std(0) + 1e-3 for it in tables]
+    tables = [(table - mean) / spread for table, mean, spread in zip(tables, means, spreads, strict=True)]
+    sizes = [len(cues) + 1 for cues in groups]
+
+    def total(parameters: Tensor) -> Tensor:
+        parts = parameters.split(sizes)
+        scores = (table @ part[1:] + part[0] for table, part in zip(tables, parts, strict=True))
+        return loss(*scores) + _PENALTY / 2 * sum(part[1:].square().sum() for part in parts)
+
+    bounds = [(0 if index else None, None) for size in sizes for index in range(size)]
+    models, fitted = [], _minimise(total, np.zeros(sum(sizes)), bounds).split(sizes)
+    for cues, part, mean, spread in zip(groups, fitted, means, spreads, strict=True):
+        weights = part[1:] / spread
+        kept = {name: _rounded(weight) for name, weight in zip(cues, weights.tolist(), strict=True) if weight > 0}
+        models.append(Linear(weights=kept or dict.fromkeys(cues, 0.0), bias=_rounded(float(part[0] - weights @ mean))))
+    return tuple(models)
 
 
 def _minimise(loss: Callable[[Tensor], Tensor], start: np.ndarray, bounds: list) -> Tensor:

@@ -82,7 +82,7 @@ def left_out(scenes: Scenes, min_confidence: float) -> dict[str, dict[str, Rate]
 @dataclass(frozen=True)
 class _Judge:
     final: Linear
-    confidence: Linear
+    confidence: tuple[Linear, ...]
     noise: Noise
 
     @classmethod

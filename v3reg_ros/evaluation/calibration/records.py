@@ -16,7 +16,7 @@ from v3reg_ros.geometry.transforms import invert
 from v3reg_ros.pose.cues import Cues
 from v3reg_ros.pose.judgement import apartness
 from v3reg_ros.pose.pair import KINDS, Pair
-from v3reg_ros.pose.search import examine, propose, shortlist
+from v3reg_ros.pose.search import examine, inspect, propose, shortlist
 from v3reg_ros.registrar import Registrar
 
 # One row a pair, by "step/cue", with poses along the second axis. A pose that is only padding has excess NaN.
@@ -55,7 +55,8 @@ def _search(registrar: Registrar, pair: Pair, truth: Tensor, limit: float) -> Re
         return getattr(fitted, step)(cues)
 
     found = examine(shortlist(propose(pair, config), pair, rank, config), pair)
-    rank("final", found.T, found.cues)
+    inspected = [inspect(found, index, pair) for index in range(len(found.T))]
+    rank("final", found.T, found.cues | {name: torch.stack([it[name] for it in inspected]) for name in inspected[0]})
     error, centre = truth @ inverse(found.T), found.uncertainty.centre
     turn = Rotation.from_matrix(error[:, :3, :3].cpu().numpy()).as_rotvec().astype(np.float32)
     return row | {
