@@ -28,6 +28,12 @@ class SurfaceConfig(Settings):
             raise ValueError("min_points is above max_points")
         return self
 
+    def like(self, voxel: float) -> SurfaceConfig:
+        """For a frame beside one that has this voxel. A looser budget spares nearly all the search for another."""
+        return self.model_copy(
+            update={"voxel": voxel, "min_points": self.min_points // 2, "max_points": self.max_points * 3 // 2}
+        )
+
 
 class PoseConfig(Settings):
     matches: int = Field(450, ge=3, le=10_000, description="The best matches that enter the consistency graph.")

@@ -46,6 +46,7 @@ class Registrar:
         """Without `weights` the network is untrained. `from_preset` finds the shipped ones."""
         self.config = config
         self.device = choose_device(device)
+        self._threads = torch.get_num_threads()
         keep_freed_memory()
         self.estimator = Estimator(config.pose, load_calibration(config.pose.calibration), config.surface.voxel)
         self.backbone = Backbone(config.model.vision, locate_backbone(config.model.vision.backbone, backbone_path))
@@ -116,7 +117,7 @@ class Registrar:
         guess, key = as_rigid(prior, "the prior"), self._encoding(target, watch)
         with watch.stage("geometry"):
             source = _without_blank_views(source)
-            geometry = Geometry.build(source, self.config.surface, self.device)
+            geometry = key.scene and Geometry.build(source, self.config.surface.like(key.scene.voxel), self.device)
             if geometry is None or key.scene is None:
                 return Registration.of_nothing(watch.timings())
             pair = Pair.unmatched(_scene(source.views, geometry), key.scene)
@@ -142,10 +143,10 @@ class Registrar:
 
     @torch.inference_mode()
     def _encode(self, frame: Frame, watch: Stopwatch) -> Encoding:
-        with limited(1) as available:
+        with limited(1):
             with watch.stage("geometry"):
                 lit = _without_blank_views(frame)
-                tokens = beside(lambda: [self.backbone(view.image) for view in lit.views], available)
+                tokens = beside(lambda: [self.backbone(view.image) for view in lit.views], self._threads)
                 geometry = Geometry.build(lit, self.config.surface, self.device, self.config.model.kpconv.neighbours)
                 if geometry is None:
                     nothing = np.zeros((0, 3), np.uint8), np.zeros(self.backbone.width, np.float32)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
+import cv2
 import torch
 from threadpoolctl import ThreadpoolController
 
@@ -18,12 +19,18 @@ Result = TypeVar("Result")
 
 
 @contextmanager
-def limited(count: int) -> Iterator[int]:
-    """Let this thread's operations use `count` threads. Gives how many they had."""
-    # Asking also makes PyTorch set up a new thread now, which would otherwise undo the limit.
-    available = torch.get_num_threads()
+def limited(count: int) -> Iterator[None]:
+    """Let this thread's operations use `count` threads."""
+    # Asking makes PyTorch set up a new thread now, which would otherwise undo the limit.
+    torch.get_num_threads()
     with _openmp().limit(limits=count):
-        yield available
+        yield
+
+
+def stop_other_pools() -> None:
+    """Put OpenCV and NumPy on one thread, for the whole process. Their idle workers spin too."""
+    cv2.setNumThreads(1)
+    ThreadpoolController().select(threading_layer="pthreads").limit(limits=1)
 
 
 def beside(work: Callable[[], Result], available: int) -> Future[Result]:

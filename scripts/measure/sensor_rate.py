@@ -21,6 +21,8 @@ from v3reg_ros.ros.demo import launched
 from v3reg_ros.ros.loopback import stay_on_loopback
 from v3reg_ros.ros.player import Player, own_node
 
+RIGS = {"rgbd": "3dmatch", "lidar": "kitti"}
+
 
 def render(sensor: str, seconds: float, seed: int, bag: Path) -> None:
     if sensor == "rgbd":
@@ -29,9 +31,6 @@ def render(sensor: str, seconds: float, seed: int, bag: Path) -> None:
         lidar = synthetic.Lidar(steps=1900, camera=synthetic.Camera(1242, 375, focal=720.0))
         sequence = synthetic.street_sequence(round(10 * seconds), seed, 10, lidar)
     write_bag((dataclasses.replace(sample, stamp=1 + sample.stamp) for sample in sequence), bag, RIGS[sensor])
-
-
-RIGS = {"rgbd": "3dmatch", "lidar": "kitti"}
 
 
 def measure(bag: Bag, rig: str) -> None:
@@ -51,6 +50,8 @@ def measure(bag: Bag, rig: str) -> None:
             player.spin_until(lambda: False, 1.0)
     sent, gaps = int(player.status["color messages"]), np.diff(list(heard.values()))
     print(f"{len(heard)} of {sent} frames posed; the first {min(heard.values()) - start:.1f} s after launch")
+    steps = np.diff(list(heard))[1:]
+    print(f"{int((steps / steps.min()).round().sum()) - len(steps)} frames were missed after the second pose")
     print(f"Between poses: median {1e3 * np.median(gaps):.0f} ms, at most {1e3 * gaps.max():.0f}")
     print(", ".join(f"{player.status[name]} {name}" for name in ("keyframes", "loops", "losses", "dropped frames")))
 

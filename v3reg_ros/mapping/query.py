@@ -12,7 +12,7 @@ import numpy as np
 
 from v3reg_ros.encoding import Encoding
 from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.transforms import invert, rotation_angle, transform_points
 from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.registrar import Registrar
 from v3reg_ros.registration import Registration
@@ -69,6 +69,11 @@ class Fix:
     def pose(self) -> np.ndarray:
         """The frame's pose in the keyframe's segment."""
         return self.keyframe.pose @ self.registration.T_target_source
+
+    def shift_from(self, pose: np.ndarray) -> float:
+        """About how far the frame's points lie from where another pose puts them, as a share of their range."""
+        motion = invert(pose) @ self.pose
+        return float(np.linalg.norm(motion[:3, 3]) / self.keyframe.reach + rotation_angle(motion))
 
     def holds(self, confidence: float = 0.0) -> bool:
         return self.registration.accepted and self.registration.confidence >= confidence

@@ -26,6 +26,8 @@ _FEWEST_SEARCHES = 3
 _HANDOVER = 0.7
 # A prior that is too far off leaves the refiner on a pose that fits in part, so the overlap drops at a stroke.
 _STEADY_OVERLAP = 0.85
+# A pose this near the predicted one, as a share of the range, cannot be another pose that fits in part.
+_FORESEEN = 0.015
 # Overlap also falls with noise and passers-by, which alone must not fill the map.
 _LEAST_SEPARATION = 0.25
 
@@ -219,7 +221,8 @@ class Tracker:
         if self.config.track and self._last and self._gap(observation.stamp):
             tracked = query.track(nearby[0], guess)
             steady = tracked.registration.overlap > _STEADY_OVERLAP * self._last.overlap
-            if steady and tracked.holds(self.config.track_confidence):
+            foreseen = tracked.shift_from(guess) < _FORESEEN
+            if foreseen and tracked.holds() or steady and tracked.holds(self.config.track_confidence):
                 return tracked
         for keyframe in nearby:
             if (fix := query.register(keyframe, guess)).holds():

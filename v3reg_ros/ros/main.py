@@ -16,6 +16,8 @@ _GRACE = 3.0
 def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os._exit(0))
+    # By default an idle OpenMP worker spins for up to 0.2 s, so any small product keeps a core busy.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     import rclpy
     from rclpy.executors import SingleThreadedExecutor
     from rclpy.signals import SignalHandlerOptions

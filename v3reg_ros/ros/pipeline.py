@@ -19,6 +19,7 @@ from v3reg_ros.ros.assembly import Assembler
 from v3reg_ros.ros.intake import Bundle, Intake
 from v3reg_ros.ros.settings import NodeConfig
 from v3reg_ros.ros.transforms import NotYet, Transforms
+from v3reg_ros.threads import stop_other_pools
 
 _RETRY_PERIOD = 0.005
 
@@ -26,6 +27,7 @@ _RETRY_PERIOD = 0.005
 def load_registrar(config: NodeConfig) -> Registrar:
     if config.threads:
         torch.set_num_threads(config.threads)
+    stop_other_pools()
     weights, backbone = (os.path.expanduser(path) or None for path in (config.weights, config.backbone_path))
     registrar = Registrar.from_preset(config.preset, config.device, weights, backbone, config.registrar)
     registrar.warm_up()

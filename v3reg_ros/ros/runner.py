@@ -56,7 +56,7 @@ class Runner:
             "frame view": lambda shown: self._outputs.show_frame(*shown),
             "map view": lambda _: self._outputs.show_map(self.pipeline.tracker, self._stamp),
         }
-        self._workers = {name: Worker(name, job, self._survive) for name, job in jobs.items()}
+        self._workers = {name: Worker(name, job, self._survive, name == "pose") for name, job in jobs.items()}
         for role, topic in self._config.inputs.items():
             self._inputs[role] = Input(node, role, topic, self._config.qos, partial(self.pipeline.hear, role))
         self._subscriptions = [

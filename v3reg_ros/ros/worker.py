@@ -1,15 +1,22 @@
 """A thread that always works on the newest item, so that latency cannot build up."""
 
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
+from v3reg_ros.threads import limited
+
+_NICENESS = 8
+
 
 class Worker:
-    """dropped: how many items a newer one replaced before their turn came."""
+    """dropped: how many items a newer one replaced before their turn came. One that is not `urgent` gives way."""
 
-    def __init__(self, name: str, work: Callable[[Any], None], on_error: Callable[[Exception], None]) -> None:
-        self._work, self._on_error = work, on_error
+    def __init__(
+        self, name: str, work: Callable[[Any], None], on_error: Callable[[Exception], None], urgent: bool
+    ) -> None:
+        self._work, self._on_error, self._urgent = work, on_error, urgent
         self._changed = threading.Condition()
         self._waiting: list[Any] = []
         self._working = self._stopping = False
@@ -35,7 +42,10 @@ class Worker:
             self._changed.notify()
         self._thread.join()
 
+    @limited(1)
     def _run(self) -> None:
+        # On Linux, this concerns the calling thread alone.
+        os.nice(0 if self._urgent else _NICENESS)
         while True:
             with self._changed:
                 self._working = False
