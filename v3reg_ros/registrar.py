@@ -117,7 +117,8 @@ class Registrar:
         guess, key = as_rigid(prior, "the prior"), self._encoding(target, watch)
         with watch.stage("geometry"):
             source = _without_blank_views(source)
-            geometry = key.scene and Geometry.build(source, self.config.surface.like(key.scene.voxel), self.device)
+            surface = self.config.surface.like(key.scene.voxel) if key.scene else self.config.surface
+            geometry = Geometry.build(source, surface, self.device)
             if geometry is None or key.scene is None:
                 return Registration.of_nothing(watch.timings())
             pair = Pair.unmatched(_scene(source.views, geometry), key.scene)
