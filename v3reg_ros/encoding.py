@@ -21,6 +21,7 @@ from v3reg_ros.geometry.surface import Surface
 from v3reg_ros.geometry.transforms import invert, transform_points
 from v3reg_ros.geometry.viewpoint import guess_viewpoint
 from v3reg_ros.model.network import Features, V3Reg
+from v3reg_ros.pose.likeness import Places
 from v3reg_ros.pose.scene import Scene
 
 # Beyond this many points, more only fall into the same voxels.
@@ -102,15 +103,17 @@ class Encoding:
 
     points: (N, 3) metres in the sensor's frame, thinned to an even spacing. colors: (N, 3) RGB uint8.
     descriptor: a unit vector, alike for frames that show the same place.
+    The last three are None for a frame with too few points.
     """
 
     points: np.ndarray
     colors: np.ndarray
     descriptor: np.ndarray
     T_working_sensor: np.ndarray
-    features: Features | None
-    scene: Scene | None
     network: V3Reg
+    features: Features | None = None
+    scene: Scene | None = None
+    places: Places | None = None
 
     @property
     def nbytes(self) -> int:

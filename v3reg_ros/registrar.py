@@ -16,14 +16,15 @@ from v3reg_ros.config import Config, load_config, locate_weights
 from v3reg_ros.device import choose_device, keep_freed_memory, quickest_dtype
 from v3reg_ros.encoding import Encoding, Geometry, colored_points
 from v3reg_ros.frame import Frame, View
+from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.transforms import adjoint, as_rigid, invert, transform_points
 from v3reg_ros.model.backbone import Backbone, locate_backbone
 from v3reg_ros.model.network import V3Reg
 from v3reg_ros.model.weights import load_weights
-from v3reg_ros.pose.appearance import Places
 from v3reg_ros.pose.calibration import load_calibration
 from v3reg_ros.pose.estimator import Estimator
 from v3reg_ros.pose.judgement import Verdict
+from v3reg_ros.pose.likeness import Likeness, Places
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Scene
 from v3reg_ros.pose.shading import Shading, shows_anything
@@ -128,10 +129,16 @@ class Registrar:
     @torch.inference_mode()
     def match(self, source: Encoding, target: Encoding) -> Pair | None:
         """The network's matches, as the pose stage takes them. None if there is nothing to match."""
-        if source.features is None or source.scene is None or target.features is None or target.scene is None:
+        if not (
+            source.features and source.scene and source.places and target.features and target.scene and target.places
+        ):
             return None
-        found = self.network.match(source.features, target.features)
-        return Pair.of(source.scene, target.scene, found.source, found.target, found.scores, found.patches)
+        found, odds = self.network.match(
+            source.features, target.features, (source.places.centres, target.places.centres)
+        )
+        first, second = gather(source.scene.oriented, found.source), gather(target.scene.oriented, found.target)
+        likeness = Likeness.of(source.places, target.places, odds)
+        return Pair(source.scene, target.scene, first, second, found.scores, found.patches, likeness)
 
     def _encoding(self, item: Frame | Encoding, watch: Stopwatch) -> Encoding:
         if isinstance(item, Frame):
@@ -151,15 +158,14 @@ class Registrar:
                 geometry = Geometry.build(lit, self.config.surface, self.device, self.config.model.kpconv.neighbours)
                 if geometry is None:
                     nothing = np.zeros((0, 3), np.uint8), np.zeros(self.backbone.width, np.float32)
-                    return Encoding(frame.points[:0], *nothing, np.eye(4), None, None, self.network)
+                    return Encoding(frame.points[:0], *nothing, np.eye(4), self.network)
                 scene, cloud = _scene(lit.views, geometry), colored_points(frame, geometry)
             with watch.stage("features"):
                 grids = watch.stage("backbone")(tokens.result)
                 features, visual = self.network.encode(geometry.surface, grids, geometry.projectors, geometry.semantics)
-                if scene.pictures:
-                    scene = replace(scene, places=Places.build(geometry.surface, features.kept, visual))
+                places = Places.build(scene.oriented, features.kept, scene.voxel)
                 descriptor = torch.nn.functional.normalize(visual.sum(0), dim=0).cpu().numpy()
-        return Encoding(*cloud, descriptor, geometry.T_working_sensor, features, scene, self.network)
+        return Encoding(*cloud, descriptor, geometry.T_working_sensor, self.network, features, scene, places)
 
     def _working(self, T_target_source: np.ndarray, T_source: np.ndarray, T_target: np.ndarray) -> Tensor:
         """A pose between the sensors, as one between their working frames."""

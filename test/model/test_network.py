@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from networks import CONFIG, backbone, encode, room_pair, scrambled, small_recipe
+from networks import CONFIG, backbone, encode, match, room_pair, scrambled, small_recipe
 
 from v3reg_ros import Frame
 from v3reg_ros.config import load_config, locate_weights
@@ -17,7 +17,7 @@ from v3reg_ros.model.weights import load_weights
 def inlier_ratio(network, config, pair, radius, camera=True):
     frames = (sample.frame() for sample in (pair.source, pair.target))
     (a, first), (b, second) = (encode(network, f if camera else replace(f, views=()), config) for f in frames)
-    matches = network.match(first, second)
+    matches = match(network, first, second)
     assert (matches.scores[:-1] >= matches.scores[1:]).all()
     assert len(set(zip(matches.source.tolist(), matches.target.tolist(), strict=True))) == len(matches.source)
     T = b.T_working_sensor @ pair.T_target_source @ invert(a.T_working_sensor)
@@ -88,7 +88,7 @@ def test_given_semantics_route_the_experts_with_no_camera():
     left = points[:, 0] < np.median(points[:, 0])
     _, features = encode(network, Frame.from_points(points, np.zeros(3), np.stack([left, ~left], axis=1)), config)
     assert set(features.experts.tolist()) == {0, 1}
-    assert len(network.match(features, features).scores) > 100
+    assert len(match(network, features, features).scores) > 100
 
 
 @pytest.mark.parametrize(
@@ -109,6 +109,6 @@ def test_degenerate_clouds_give_finite_scores(preset, shape):
     network = scrambled(V3Reg(config.model, 384), 0.02)
     points = np.random.default_rng(0).uniform(0, 10, (200, 3)) * shape + (0, 0, 2)
     _, features = encode(network, Frame.from_points(points, np.zeros(3)), config)
-    scores = network.match(features, features).scores
+    scores = match(network, features, features).scores
     assert len(scores) >= 3
     assert scores.isfinite().all()

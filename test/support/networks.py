@@ -49,6 +49,10 @@ def encode(network, frame, config):
     return geometry, network.encode(geometry.surface, lambda: tokens, geometry.projectors, geometry.semantics)[0]
 
 
+def match(network, source, target):
+    return network.match(source, target, (source.patches[:, 0], target.patches[:, 0]))[0]
+
+
 def scrambled(module, spread=0.3):
     """The module with noise on every parameter, so that no branch is hidden by its zero start."""
     generator = torch.Generator().manual_seed(1)

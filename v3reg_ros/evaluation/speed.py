@@ -15,6 +15,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from v3reg_ros.datasets import Sample, Sequence, synthetic
+from v3reg_ros.device import quickest_dtype
 from v3reg_ros.evaluation.methods import Method
 from v3reg_ros.geometry.transforms import invert, rotation_angle
 from v3reg_ros.registrar import Registrar
@@ -123,8 +124,11 @@ def floor(registrar: Registrar, job: Job) -> tuple[int, float]:
     run = ours(registrar, track=False)(job[1])
     with FlopCounterMode(display=False) as counter:
         run(job[0])
-    side = 1024 if registrar.device.type == "cpu" else 8192
-    matrix, best = torch.ones(side, side, device=registrar.device), math.inf
+        # The counter does not see the thread on which the backbone ran.
+        for view in job[0].frame().views:
+            registrar.backbone(view.image)
+    side, dtype = 1024 if registrar.device.type == "cpu" else 8192, quickest_dtype(registrar.device)
+    matrix, best = torch.ones(side, side, dtype=dtype, device=registrar.device), math.inf
     for _ in range(8):
         start = time.perf_counter()
         float((matrix @ matrix)[0, 0])

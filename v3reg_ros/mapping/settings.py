@@ -7,7 +7,9 @@ from v3reg_ros.config import Settings
 
 class MappingConfig(Settings):
     track: bool = Field(True, description="Follow the sensor with the refiner alone between keyframes.")
-    track_confidence: float = Field(0.995, ge=0, le=1, description="The confidence that the refiner needs for a pose that was not foreseen.")
+    track_confidence: float = Field(
+        0.995, ge=0, le=1, description="The confidence that the refiner needs for a pose that was not foreseen."
+    )
     localize_only: bool = Field(False, description="Find the sensor in a loaded map, and never change the map.")
     loop_closure: bool = Field(True, description="Register each new keyframe with earlier ones, and join segments.")
     keyframe_overlap: float = Field(0.6, ge=0, le=1, description="Below this overlap, a frame becomes a keyframe.")

@@ -63,11 +63,11 @@ class SageConfig(Settings):
 
 
 class MatchingConfig(Settings):
-    patch_pairs: int = Field(256, ge=1, le=8192, description="Superpoint matches that go on to fine matching.")
+    patch_pairs: int = Field(128, ge=1, le=8192, description="Superpoint matches that go on to fine matching.")
     patch_size: int = Field(24, ge=4, le=128, description="Points in a superpoint's patch.")
-    top_k: int = Field(3, ge=1, le=4, description="A fine match is among the best k of both its points.")
+    top_k: int = Field(4, ge=1, le=4, description="A fine match is among the best k of both its points.")
     sinkhorn_rounds: int = Field(3, ge=1, description="Rounds of optimal transport.")
-    max_matches: int = Field(2000, ge=3, description="Matches that the network returns.")
+    max_matches: int = Field(1500, ge=3, description="Matches that the network returns.")
 
 
 class ModelConfig(Settings):

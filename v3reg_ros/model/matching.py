@@ -125,7 +125,7 @@ class Matcher(nn.Module):
         source, target = gather(patches[0], first), gather(patches[1], second)
         assignment = self.fine(fine[0].take(source), fine[1].take(target))[:, :-1, :-1].contiguous()
         pair, row, column = mutual_top_k(assignment, self.config.top_k).nonzero().unbind(1)
-        scores = assignment[pair, row, column] * (coarse_scores / coarse_scores[0]).sqrt()[pair]
+        scores = assignment[pair, row, column] * (coarse_scores / coarse_scores[0])[pair]
         # Patches overlap, so one match can come from several pairs of them.
         keys, match = (source[pair, row] * len(fine[1].odds) + target[pair, column]).unique(return_inverse=True)
         best = scores.new_zeros(len(keys)).scatter_reduce_(0, match, scores, "amax")

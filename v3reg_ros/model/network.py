@@ -159,10 +159,12 @@ class V3Reg(nn.Module):
         coarse, fine = self.matcher.coarse.keys, self.matcher.fine.keys
         return (coarse(a), coarse(b)), (fine(source_fine), fine(target_fine))
 
-    def match(self, source: Features, target: Features) -> Matches:
-        """Matches between the two surfaces' points."""
-        found = self.matcher(*self.describe(source, target), (source.patches, target.patches))
-        return Matches(source.kept[found.source], target.kept[found.target], found.scores, found.patches)
+    def match(self, source: Features, target: Features, among: tuple[Tensor, Tensor]) -> tuple[Matches, Tensor]:
+        """Matches between the surfaces' points, and the log odds (G, G') of each two `among` the features' points."""
+        coarse, fine = self.describe(source, target)
+        found = self.matcher(coarse, fine, (source.patches, target.patches))
+        odds = self.matcher.fine.scores(fine[0].take(among[0]), fine[1].take(among[1]))
+        return Matches(source.kept[found.source], target.kept[found.target], found.scores, found.patches), odds
 
     def _fuse(self, frame: Features, residual: Tensor | None) -> tuple[Tensor, Tensor]:
         pooled = None if residual is None else gather(residual, frame.patches).mean(1)

@@ -20,7 +20,7 @@ _TWIN_AREA = 150.0
 _TELLING_MARKS = 2.5
 # Only the best pose has these.
 INSPECTION_CUES = ("same_marks_log", "other_marks_share", "twin")
-# Tracking has neither tokens nor matches.
+# Tracking does without the network.
 SEARCH_CUES = ("alike", "distinctive", "inliers", "support")
 
 
@@ -48,8 +48,8 @@ def evidence_cues(evidence: Evidence) -> Cues:
     return {
         **{f"{name}_root": root for name, root in zip(areas, roots, strict=True)},
         **{f"{name}_log": log for name, log in zip(areas, logs, strict=True)},
-        "alike_share": e.alike / (e.seen + _DOUBT) - 0.1 * sure,
-        "distinctive_share": e.distinctive / (e.seen + _DOUBT),
+        "alike_share": (e.alike - e.upright) / (e.upright + _DOUBT),
+        "distinctive_share": e.distinctive / (e.upright + _DOUBT),
         "texture_share": e.same_texture / (e.texture + _DOUBT),
         "edge_share": e.same_edges / (e.edges + _DOUBT),
         "tone_share": e.same_tone * sure,

@@ -19,7 +19,7 @@ from v3reg_ros.registration import Reason
 
 _RIVAL_APART = 3.0  # voxels
 _LARGEST_LEAD = 12.0  # log odds
-_CLOSE_RIVAL = 3.0  # log odds
+_EQUAL_RIVAL, _CLOSE_RIVAL = 1.0, 3.0  # log odds
 # Below these the pose is refused whatever its confidence: points a voxel apart, and information per squared voxel.
 _LEAST_AREA = 12.0
 _LEAST_INFORMATION = 0.02
@@ -60,12 +60,12 @@ def standing(scores: Tensor, apart: Tensor) -> Cues:
 
 
 def confidence_of(cues: Cues, conditions: Sequence[Linear]) -> Tensor:
-    """The probability that the best pose is right. With a twin it is a half at most.
+    """The probability that the best pose is right. With a twin, or a rival as good, it is a half at most.
 
     It is a product, because no good fit makes up for a close rival, and no lack of rivals for a poor fit.
     """
     probability = torch.stack([condition(cues) for condition in conditions]).sigmoid().prod(0)
-    return torch.where(has_twin(cues), probability / 2, probability)
+    return torch.where(has_twin(cues) | (cues["lead"] < _EQUAL_RIVAL), probability / 2, probability)
 
 
 def judge(found: Candidates, pair: Pair, fitted: Coefficients, min_confidence: float, voxel: float) -> Verdict:

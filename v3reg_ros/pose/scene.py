@@ -12,7 +12,6 @@ from torch import Tensor
 from v3reg_ros.geometry.neighbours import NearestField, gather
 from v3reg_ros.geometry.range_map import RangeMap
 from v3reg_ros.geometry.surface import Surface
-from v3reg_ros.pose.appearance import Places
 from v3reg_ros.pose.directions import Directions
 from v3reg_ros.pose.shading import Picture, Shading, shade
 
@@ -92,7 +91,7 @@ class Layer:
 @dataclass(frozen=True)
 class Scene:
     """coarse: the surface's points. dense: twice as fine. oriented: (N, 6) the coarse points and normals.
-    pictures: none if the cameras see next to nothing of it. places: None then too, and while tracking.
+    pictures: none if the cameras see next to nothing of it.
     free_space: what the sensor saw as empty, if its position is known.
     """
 
@@ -102,7 +101,6 @@ class Scene:
     pictures: tuple[Picture, ...]
     free_space: RangeMap | None
     directions: Directions
-    places: Places | None = None
 
     @classmethod
     def build(cls, surface: Surface, views: Sequence[Shading], ranges: RangeMap | None) -> Scene:

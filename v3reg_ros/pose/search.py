@@ -91,7 +91,7 @@ def inspect(found: Candidates, index: int, pair: Pair) -> Cues:
 
 
 def _voted(pair: Pair, rotations: Tensor, cell: float, count: int) -> Tensor:
-    T = vote(rotations, *pair.ballots(), pair.target.directions.frame, cell * pair.voxel, 2 * count)
+    T = vote(rotations, *pair.ballots, pair.target.directions.frame, cell * pair.voxel, 2 * count)
     return T[best_distinct(T, pair.source.points, 0.75 * _SAME_POSE * pair.voxel, count)]
 
 

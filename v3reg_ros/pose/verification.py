@@ -23,7 +23,7 @@ _FAINT_DETAIL = 0.05
 _FAINT_SLOPE = 0.03
 _FAINT_TONE = 0.15
 _FAINT_HUE = 0.05
-_UNLIKE = -0.15
+_UNLIKE = -1.5
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,9 @@ class Evidence:
     """(H,) each. Areas are in points a voxel apart.
 
     touching: where the surfaces coincide. upright: the part that is not ground. tight: the part that fits closely.
-    seen: the upright part that both cameras see. alike, distinctive: its tokens' likeness, loosely and strictly.
-    texture, edges: how much of it has detail and slopes in brightness. same_texture, same_edges: their agreement.
+    seen: the upright part that both cameras see.
+    alike, distinctive: the upright part's `Likeness`, loosely and strictly.
+    texture, edges: how much of the seen has detail and slopes in brightness. same_texture, same_edges: their agreement.
     same_tone, same_hue: how well its colours agree, from -1 to 1. other_tone, other_hue: and differ, from 0 to 2.
     violating: in space that the other sensor saw as empty. hidden: behind what it saw.
     parallel, square: aligned directions. inliers: matches that agree. support: their share of all scores.
@@ -114,8 +115,8 @@ def _contact(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slac
         upright,
         upright * (1 - 4 * gap).relu_(),
         seen,
-        seen * (likeness - _UNLIKE).relu_(),
-        seen * likeness.relu(),
+        upright * (likeness - _UNLIKE).relu_(),
+        upright * likeness.relu(),
         per_texture * texture,
         per_texture * 2 * a.detail * detail,
         per_edge * edges,

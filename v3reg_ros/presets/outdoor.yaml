@@ -7,6 +7,11 @@ surface:
   match_ground: false
 pose:
   calibration: outdoor
+  matches: 800
+  consensus_poses: 48
+  voted_poses: 160
+  shortlist: 20
+  finalists: 6
 model:
   vision:
     tokens: 432
@@ -18,6 +23,7 @@ model:
   matching:
     patch_pairs: 320
     patch_size: 32
+    max_matches: 2000
 training:
   steps: 700
   warm_up: 30

@@ -22,7 +22,7 @@ _MENDABLE = {"proposed": 1.75, "shortlisted": 1.25, "final": 1.0}
 DOUBT = 1.5
 # The cues of each condition: that the frames show one place, and that they leave no other pose in it.
 _CONDITIONS = (
-    ("score", "violating_root", "tone_share", "hue_share", "other_marks_share"),
+    ("score", "violating_root", "same_texture_log", "tone_share", "hue_share", "other_marks_share"),
     ("lead", "sway_log", "same_marks_log", "twin"),
 )
 _PENALTY = 1.5

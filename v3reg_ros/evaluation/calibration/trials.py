@@ -15,7 +15,7 @@ from v3reg_ros.geometry.transforms import invert, transform_points
 # Far from the seeds that training and the tests draw.
 _FIRST_SEED = 7_000_000
 _ROOMS = ("room", "room", "hall", "room", "tabletop", "room", "room", "hall", "room", "corridor", "room", "island")
-_OVERLAPS = {"high": ((0.3, 1.0), 4), "low": ((0.1, 0.3), 5), "tiny": ((0.02, 0.1), 8), "none": ((0.0, 0.0), 3)}
+_OVERLAPS = {"high": ((0.3, 1.0), 4), "low": ((0.1, 0.3), 5), "tiny": ((0.02, 0.1), 8), "none": ((0.0, 0.0), 8)}
 _DISTANCES = {"10m": ((0.0, 15.0), 4), "20m": ((15.0, 25.0), 4), "30m": ((25.0, 40.0), 4), "far": ((40.0, 1e3), 3)}
 _STRANGERS = 4
 ELSEWHERE = "elsewhere"
