@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from networks import scrambled
 from scipy.spatial.transform import Rotation
 from walks import assert_near, registrar, scan, scene, view
 
@@ -101,6 +102,7 @@ def test_a_wrong_prior_is_not_trusted():
 def test_a_right_prior_finds_what_a_starved_search_misses():
     starved = {"pose.consensus_poses": 1, "pose.voted_poses": 1, "pose.rematch": 0, "model.matching.max_matches": 3}
     blind = Registrar.from_preset("indoor", "cpu", overrides=starved)
+    scrambled(blind.network, spread=3.0)
     misses = 0
     for seed in range(4):
         pair = synthetic.draw_pair(scene("room", 40 + seed), seed, (0.15, 0.3))

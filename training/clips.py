@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.datasets.cache import digest
-from v3reg_ros.device import quickest_dtype
 from v3reg_ros.geometry.se3 import apply, inverse
 from v3reg_ros.model.backbone import Backbone
 from v3reg_ros.model.weights import read_tensors, write_tensors
@@ -63,8 +62,7 @@ class ClipCache:
     """Prepared clips with their tokens, each in a folder named for all that it depends on."""
 
     def __init__(self, folder: Path, recipe: Recipe, backbone: Backbone) -> None:
-        self.recipe = recipe
-        self.backbone = copy.deepcopy(backbone).to(quickest_dtype(backbone.vit.patch_embed.proj.weight.device))
+        self.recipe, self.backbone = recipe, copy.deepcopy(backbone).quicken()
         model, data = recipe.model, recipe.training.data
         shape = model.kpconv.model_dump(exclude={"widths", "output", "blocks"}), len(model.kpconv.widths)
         norm = round(float(backbone.vit.blocks[-1].norm1.weight.sum()), 3)  # Tells a fine-tuned backbone apart.

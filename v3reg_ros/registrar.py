@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from v3reg_ros.config import Config, load_config, locate_weights
-from v3reg_ros.device import choose_device, keep_freed_memory, quickest_dtype
+from v3reg_ros.device import choose_device, keep_freed_memory
 from v3reg_ros.encoding import Encoding, Geometry, colored_points
 from v3reg_ros.frame import Frame, View
 from v3reg_ros.geometry.neighbours import gather
@@ -56,7 +56,7 @@ class Registrar:
             load_weights(self.network, weights, self.backbone)
         for module in (self.backbone, self.network):
             module.requires_grad_(False).eval().to(self.device)
-        self.backbone.to(quickest_dtype(self.device))
+        self.backbone.quicken()
 
     @classmethod
     def from_preset(

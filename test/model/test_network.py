@@ -10,6 +10,7 @@ from v3reg_ros.config import load_config, locate_weights
 from v3reg_ros.datasets import synthetic
 from v3reg_ros.geometry.transforms import invert, transform_points
 from v3reg_ros.model.network import V3Reg
+from v3reg_ros.model.pyramid import Pyramid
 from v3reg_ros.model.weights import load_weights
 
 
@@ -112,3 +113,21 @@ def test_degenerate_clouds_give_finite_scores(preset, shape):
     scores = match(network, features, features).scores
     assert len(scores) >= 3
     assert scores.isfinite().all()
+
+
+def test_the_learned_parts_compile_without_a_graph_break():
+    config = small_recipe()
+    vit = backbone(config.model.vision)
+    network = V3Reg(config.model, vit.width).requires_grad_(False)
+    geometry, features = encode(network, room_pair().source.frame(), config)
+    pyramid = Pyramid.build(geometry.surface, config.model.kpconv, config.model.matching.patch_size)
+    coarse = network.coarse_fusion(features.coarse, None)
+    keys = network.matcher.coarse.keys(coarse)
+    for part, arguments in (
+        (vit.vit.forward_features, (torch.rand(1, 3, 56, 84),)),
+        (network.kpconv, (pyramid, None)),
+        (network.fine_fusion, (features.fine, torch.rand(len(features.points)))),
+        (network.transformer, (coarse, coarse, (features.layout, features.layout))),
+        (network.matcher.coarse, (keys, keys)),
+    ):
+        torch.testing.assert_close(torch.compile(part, fullgraph=True, backend="eager")(*arguments), part(*arguments))

@@ -79,7 +79,7 @@ def test_a_cached_clip_equals_a_fresh_one_and_damage_is_named(tmp_path):
     cache.add(plan)
     stored, fresh = cache.open(plan), plan.prepare(recipe, vit.patch)
     index = stored.overlaps.max(1).argmax()
-    a, b = stored.view(index), fresh.view(index).with_tokens(vit)
+    a, b = stored.view(index), fresh.view(index).with_tokens(cache.backbone)
     assert (stored.overlaps == fresh.overlaps).all()
     assert torch.equal(a.pyramid.points, b.pyramid.points)
     assert torch.equal(a.pyramid.stages[1].below.indices, b.pyramid.stages[1].below.indices)

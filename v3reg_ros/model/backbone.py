@@ -15,6 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from v3reg_ros.device import quickest_dtype
 from v3reg_ros.model.config import VisionConfig
 
 _BIAS_IMAGES = 16
@@ -75,6 +76,15 @@ class Backbone(nn.Module):
                 self._position_bias[grid] = torch.stack(list(blank)).mean(0)
         tokens = self._tokens(image) - self._position_bias[grid]
         return nn.functional.normalize(tokens - _CENTRING * tokens.mean((0, 1)), dim=-1)
+
+    def quicken(self) -> Backbone:
+        """Turn to the quickest arithmetic on its device, for good: it can then be neither trained nor saved."""
+        device = self.vit.patch_embed.proj.weight.device
+        if device.type == "cpu" and quickest_dtype(device) == torch.bfloat16:
+            # PyTorch's fused attention is the slower one there.
+            for block in self.vit.blocks:
+                block.attn.fused_attn = False
+        return self.to(quickest_dtype(device))
 
     def forget_position_bias(self) -> None:
         """For when the weights have changed."""

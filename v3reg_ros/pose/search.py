@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.config import PoseConfig
+from v3reg_ros.geometry.consensus import squared_errors
 from v3reg_ros.pose.covariance import Uncertainty
 from v3reg_ros.pose.cues import Cues, evidence_cues, inspection_cues, twin_plausibility, uncertainty_cues
 from v3reg_ros.pose.directions import quarter_turns
@@ -18,7 +19,7 @@ from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.refinement import information, near_overlap, refine
 from v3reg_ros.pose.scene import Surfels
 from v3reg_ros.pose.symmetry import twins
-from v3reg_ros.pose.verification import Evidence, verify
+from v3reg_ros.pose.verification import INLIER_RADIUS, Evidence, verify
 from v3reg_ros.pose.voting import vote
 
 # Scores the poses (H, 4, 4) of a step, named as in `calibration.Coefficients`, by their cues.
@@ -27,6 +28,8 @@ Ranking = Callable[[str, Tensor, Cues], Tensor]
 _SAME_POSE = 2.0  # voxels
 # A pose this far behind the best, in log odds, does not catch up by being refined.
 _HOPELESS = 12.0
+# Once a pose has this share of the best matches, any rival has few, and votes would add nothing.
+_DECISIVE = 0.5
 _FEWEST_SHORTLISTED = 4
 _REMATCHED_ROTATIONS = 3
 
@@ -44,8 +47,12 @@ class Candidates:
 
 def propose(pair: Pair, config: PoseConfig) -> Tensor:
     """Poses (H, 4, 4) from groups of consistent matches, and from votes under the rotations that align planes."""
+    T = consensus_poses(pair, config)
+    errors = squared_errors(T, pair.first[: config.matches, :3], pair.second[: config.matches, :3])
+    if errors.lt_((INLIER_RADIUS * pair.voxel) ** 2).sum(1).amax() > _DECISIVE * config.matches:
+        return T
     rotations = quarter_turns(pair.source.directions, pair.target.directions)
-    return torch.cat([consensus_poses(pair, config), _voted(pair, rotations, 3.5, config.voted_poses)])
+    return torch.cat([T, _voted(pair, rotations, 3.5, config.voted_poses)])
 
 
 def rematch(pair: Pair, T: Tensor, config: PoseConfig) -> Tensor:

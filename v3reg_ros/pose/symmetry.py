@@ -26,7 +26,8 @@ def twins(T: Tensor, pair: Pair, shared: Surfels) -> tuple[Tensor, Tensor]:
     main = level.sum(1).argmax()
     floor = local[main].masked_fill(~level[main], torch.nan).nanmedian()
     standing = (local[main] - floor).abs() > _OFF_THE_PLANE * pair.voxel
-    ends = local.masked_fill(~standing, torch.nan).nanquantile(T.new_tensor([_OUTLIERS, 1 - _OUTLIERS]), dim=1)
+    ranks = (standing.sum() * T.new_tensor([_OUTLIERS, 1 - _OUTLIERS])).long()
+    ends = local.masked_fill(~standing, torch.inf).sort().values[:, ranks]
     quarters = torch.arange(1, 4, device=T.device)[:, None] * (torch.pi / 2)
-    turns = turn_about(rotation(quarters * frame.T[main]), frame @ ends.mean(0).nan_to_num())
+    turns = turn_about(rotation(quarters * frame.T[main]), frame @ ends.mean(1).nan_to_num(posinf=0))
     return T @ turns, standing.float().mean() > 2 * _OUTLIERS
