@@ -76,7 +76,6 @@ class ClipCache:
     def add(self, plan: ClipPlan) -> None:
         clip = plan.prepare(self.recipe, self.backbone.patch)
         index = self._file(plan, "overlaps")
-        index.parent.mkdir(parents=True, exist_ok=True)
         for view in np.flatnonzero(clip.overlaps.any(axis=1)).tolist():
             clip.view(view).with_tokens(self.backbone).save(self._file(plan, view))
         # The index comes last, so a clip that was interrupted counts as missing.

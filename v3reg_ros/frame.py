@@ -14,6 +14,7 @@ from v3reg_ros.geometry.transforms import as_rigid, transform_points
 MAX_POINTS = 50_000_000
 MAX_PIXELS = 100_000_000
 MAX_VIEWS = 64
+# The grey of a point that no camera saw.
 UNSEEN = 160
 # More depth pixels than this fall into the same voxels, and only cost time.
 _DEPTH_SAMPLES = 22_000

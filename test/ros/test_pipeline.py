@@ -16,10 +16,10 @@ def test_a_body_frame_where_an_optical_one_belongs_is_named_and_mended():
     links = ("base_link", "camera_link", np.eye(4)), ("camera_link", "camera_color_optical_frame", T_BODY_OPTICAL)
     found = robot.observe(messages | {"tf_static": make.tf(*links)})
     np.testing.assert_allclose(found.T_base_sensor, T_BODY_OPTICAL, atol=1e-9)
-    assert "'camera_color_optical_frame'" in robot.pipeline.assembler.warnings["color"]
+    assert "'camera_color_optical_frame'" in robot.pipeline.receiver.assembler.warnings["color"]
     unknown = Robot()
     unknown.observe(make.rgbd(walks.view(0), frame="camera_link"))
-    assert "likely to 'camera_optical_frame'" in unknown.pipeline.assembler.warnings["color"]
+    assert "likely to 'camera_optical_frame'" in unknown.pipeline.receiver.assembler.warnings["color"]
 
 
 def test_leading_slashes_are_stripped():
@@ -36,7 +36,7 @@ def test_after_a_clock_jump_old_odometry_is_forgotten_and_tracking_goes_on():
 
     send(0, 500.0, static=True), send(2, 500.2, static=False)
     assert_near(send(0, 100.0, static=False).estimate.T_map_base, true_base(0))
-    assert robot.pipeline.intake.jumps == 1
+    assert robot.pipeline.receiver.intake.jumps == 1
 
 
 def test_running_out_of_gpu_memory_costs_one_frame():

@@ -90,7 +90,9 @@ def test_a_spinning_lidar_is_deskewed_to_the_images_stamp(field, kind, encode, s
     table[field] = encode(times, stamped_at)
     robot = Robot(sensor="lidar", tf_mode="map_to_odom" if odometry else "full")
     for when in np.arange(99.8, 100.3, 0.02):
-        robot.pipeline.hear("tf", make.tf(("odom", "base_link", motion_of(velocity * (when - 100))), seconds=when))
+        robot.pipeline.receiver.hear(
+            "tf", make.tf(("odom", "base_link", motion_of(velocity * (when - 100))), seconds=when)
+        )
     messages = make.lidar(sample, image_at) | {"points": make.cloud(table, stamped_at)}
     found = robot.observe(messages, None if odometry else velocity)
     assert np.abs(skewed - still).max() > 1 and found.stamp == pytest.approx(image_at)

@@ -19,14 +19,14 @@ class Robot:
     def _bundle(self, messages):
         for role, message in messages.items():
             if message is not None:
-                self.pipeline.hear(role, message)
+                self.pipeline.receiver.hear(role, message)
         return self._bundles.pop()
 
     def send(self, messages):
         return self.pipeline.process(self._bundle(messages))
 
     def observe(self, messages, velocity=None):
-        return self.pipeline.assembler.assemble(self._bundle(messages), velocity)
+        return self.pipeline.receiver.assembler.assemble(self._bundle(messages), velocity)
 
 
 def second(**changes):

@@ -33,9 +33,9 @@ def run(args: argparse.Namespace) -> int:
     from rich.table import Table
     from rich.text import Text
 
-    from v3reg_ros.datasets.outputs import written_whole
     from v3reg_ros.evaluation.calibration.procedure import Scenes, fit, left_out
     from v3reg_ros.evaluation.calibration.trials import generated_trial
+    from v3reg_ros.outputs import written_whole
     from v3reg_ros.pose.calibration import Calibration
     from v3reg_ros.pose.pair import KINDS
     from v3reg_ros.registrar import Registrar
@@ -83,7 +83,6 @@ def _records(registrar: Registrar, trial: Trial, outdoor: bool, folder: Path) ->
     from v3reg_ros.evaluation.methods import V3Reg
     from v3reg_ros.model.weights import read_tensors, write_tensors
 
-    folder.mkdir(parents=True, exist_ok=True)
     method, parts = V3Reg(registrar).identity, []
     for variant in trial.variants(outdoor):
         frames = [part for frame, T in variant.frames.values() for part in (frame.points, len(frame.views), T)]

@@ -8,9 +8,8 @@ import numpy as np
 import open3d as o3d
 
 from v3reg_ros.datasets.clouds import Cloud
-from v3reg_ros.datasets.files import as_numbers, read_fields, read_scan
-from v3reg_ros.datasets.outputs import silenced, written_whole
-from v3reg_ros.frame import MAX_POINTS
+from v3reg_ros.datasets.files import as_numbers, read_fields, read_scan, refuse_too_many
+from v3reg_ros.outputs import silenced, written_whole
 
 READABLE = (".ply", ".pcd", ".bin", ".npy", ".xyz", ".txt", ".csv")
 WRITABLE = (".ply", ".pcd")
@@ -57,7 +56,7 @@ def to_open3d(points: np.ndarray) -> o3d.geometry.PointCloud:
 def _read_with_open3d(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     with path.open("rb") as file:
         declared = _DECLARED_COUNT.search(file.read(1 << 16))
-    _refuse_too_many(int(declared[1]) if declared else 0, path)
+    refuse_too_many(int(declared[1]) if declared else 0, path)
     # Open3D only prints that a file is damaged, and returns what it has, padded with stale memory.
     with silenced() as printed:
         cloud = _io.read_point_cloud(str(path), format=path.suffix.lower()[1:])
@@ -74,7 +73,7 @@ def _read_array(path: Path) -> np.ndarray:
         raise ValueError(f"{path} is not a whole array of numbers: save (N, 3) floats with numpy.save") from None
     if array.ndim != 2 or array.shape[1] < 3 or array.dtype.kind != "f":
         raise ValueError(f"{path} holds {array.dtype} of shape {array.shape}: save (N, 3) floats")
-    _refuse_too_many(len(array), path)
+    refuse_too_many(len(array), path)
     return np.array(array[:, :3], dtype=np.float64)
 
 
@@ -92,8 +91,3 @@ def _read_rows(path: Path) -> np.ndarray:
     if len(points) and width > 3 and (points == np.round(points)).all():
         raise ValueError(f"{path} holds only whole numbers: give metres, written with decimal points")
     return points
-
-
-def _refuse_too_many(count: int, path: Path) -> None:
-    if count > MAX_POINTS:
-        raise ValueError(f"{path} has {count:,} points, above the limit of {MAX_POINTS:,}: give fewer")

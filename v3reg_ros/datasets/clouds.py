@@ -13,7 +13,6 @@ from v3reg_ros.frame import UNSEEN, Frame, colors_of
 from v3reg_ros.geometry.transforms import transform_points
 from v3reg_ros.geometry.voxels import downsample
 
-# The colour of a point that no camera saw.
 # Overlap is the share of voxels of this size that have a neighbour within this radius, in metres.
 INDOOR_VOXEL, INDOOR_RADIUS = 0.025, 0.05
 OUTDOOR_VOXEL, OUTDOOR_RADIUS = 0.3, 0.6

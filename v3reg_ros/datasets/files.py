@@ -91,13 +91,17 @@ def read_scan(path: Path) -> np.ndarray:
     count, rest = divmod(path.stat().st_size, 16)
     if rest or not count:
         raise ValueError(f"{path} is not a whole KITTI scan of four float32 a point: is it cut short?")
-    if count > MAX_POINTS:
-        raise ValueError(f"{path} has {count:,} points, above the limit of {MAX_POINTS:,}: give fewer")
+    refuse_too_many(count, path)
     rows = np.fromfile(path, dtype="<f4").reshape(count, 4)
     # With another number of values to a point, coordinates land in the last column, and many are negative.
     if (rows[:, 3] < 0).mean() > 0.05:
         raise ValueError(f"{path} does not hold x, y, z and reflectance as float32: convert it to .ply or .npy")
     return np.ascontiguousarray(rows[:, :3])
+
+
+def refuse_too_many(count: int, path: Path) -> None:
+    if count > MAX_POINTS:
+        raise ValueError(f"{path} has {count:,} points, above the limit of {MAX_POINTS:,}: give fewer")
 
 
 def _decode(path: Path, flags: int) -> np.ndarray:

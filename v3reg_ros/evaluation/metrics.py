@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from v3reg_ros.geometry.transforms import invert, rotation_angle, transform_points
 
 # Depth cameras' truth is itself centimetres off, so an RMSE up to this many times the limit proves nothing.
-_DOUBT = 1.5
+DOUBT = 1.5
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Rule:
         return self.excess(error) < 1
 
     def doubtful(self, error: PoseError) -> bool:
-        return "rotation" not in self.limits and 1 <= self.excess(error) < _DOUBT
+        return "rotation" not in self.limits and 1 <= self.excess(error) < DOUBT
 
 
 RMSE_RULE = Rule("rmse", "the source's points within 0.2 m RMSE", {"rmse": 0.2})

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 from v3reg_ros import __version__
-from v3reg_ros.datasets.outputs import written_whole
 from v3reg_ros.evaluation.rates import Rate
+from v3reg_ros.outputs import written_whole
 
 _LIBRARIES = ("numpy", "scipy", "timm", "open3d", "kiss-matcher", "rosbags")
 

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from v3reg_ros.model.neighbourhood import PointPairs, dot
+from v3reg_ros.geometry.channels import cross, dot
+from v3reg_ros.model.neighbourhood import PointPairs
 
 BINS = 11
 _REACH = 2.0  # convolution radii
@@ -24,8 +25,7 @@ def angle_histograms(pairs: PointPairs) -> tuple[Tensor, Tensor]:
     """(N, 3 BINS) each point's histograms of FPFH's angles (Rusu et al. 2009), and their mean over its neighbours."""
     facing = dot(pairs.normals, pairs.their_normals)
     across = (1 - pairs.rise.square()).clamp_min_(1e-6).rsqrt_()
-    (a, b, c), (x, y, z) = pairs.lines, pairs.normals
-    twist = dot(torch.stack([b * z - c * y, c * x - a * z, a * y - b * x]), pairs.their_normals) * across
+    twist = dot(cross(pairs.lines, pairs.normals), pairs.their_normals) * across
     bend = torch.atan2((pairs.their_rise - pairs.rise * facing) * across, facing) / torch.pi
     weights = pairs.weights(_REACH)
     own = _histogram(torch.stack([pairs.rise, twist, bend]), weights).permute(1, 0, 2).flatten(1)

@@ -5,11 +5,12 @@ import itertools
 import torch
 from torch import Tensor, nn
 
+from v3reg_ros.geometry.channels import dot
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.model import descriptor
 from v3reg_ros.model.config import KPConvConfig
 from v3reg_ros.model.layers import GAIN, linear_from, zero_linear
-from v3reg_ros.model.neighbourhood import Neighbourhood, dot
+from v3reg_ros.model.neighbourhood import Neighbourhood
 from v3reg_ros.model.pyramid import Pyramid
 
 # The centre, and the directions of a cube's six faces and eight corners.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.channels import dot
 from v3reg_ros.geometry.neighbours import gather, nearest
 
 
@@ -69,8 +70,3 @@ class PointPairs:
             coordinates = torch.stack([1.4 * level, climb, self.rise]) * self.distances
             coordinates[0] -= 0.7
         return Neighbourhood(self.indices, self.weights(1), coordinates)
-
-
-def dot(a: Tensor, b: Tensor) -> Tensor:
-    """Of vectors (3, ...)."""
-    return (a[0] * b[0]).addcmul_(a[1], b[1]).addcmul_(a[2], b[2])

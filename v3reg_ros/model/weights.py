@@ -12,6 +12,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from v3reg_ros.model.network import V3Reg
+from v3reg_ros.outputs import written_whole
 
 FORMAT = "v3reg-weights 1"
 # These change how the weights are used, and not what they mean.
@@ -21,10 +22,9 @@ _BACKBONE = "backbone."
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], kind: str, facts: Mapping[str, Any]) -> None:
     """Write a safetensors file whole or not at all. `kind` names the format and its version."""
-    partial = path.with_name(f"{path.name}.partial")
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    partial.write_bytes(save(stored, {"format": kind, "facts": json.dumps(facts)}))
-    partial.replace(path)
+    with written_whole(path) as draft:
+        draft.write_bytes(save(stored, {"format": kind, "facts": json.dumps(facts)}))
 
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.channels import columns, cross, dot, move, turn
 from v3reg_ros.geometry.se3 import rotation, turn_about
 from v3reg_ros.pose.directions import Alignment
 from v3reg_ros.pose.pair import Pair
-from v3reg_ros.pose.scene import Layer, Surfels, columns, cross, dot, move, turn
+from v3reg_ros.pose.scene import Layer, Surfels
 
 _FACING = 0.7  # cosine
 _GAP_NOISE = 0.25  # voxels

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.channels import columns, dot, move, turn
 from v3reg_ros.geometry.consensus import squared_errors
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.se3 import inverse
 from v3reg_ros.pose.directions import Alignment
 from v3reg_ros.pose.pair import Pair
-from v3reg_ros.pose.scene import Layer, Scene, columns, dot, move, turn
+from v3reg_ros.pose.scene import Layer, Scene
 
 INLIER_RADIUS = 2.0  # voxels
 _SURFACE_TOLERANCE = 0.6  # voxels

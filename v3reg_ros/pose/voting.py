@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.channels import columns, turn
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.se3 import compose
 from v3reg_ros.geometry.voxels import voxel_keys
-from v3reg_ros.pose.scene import columns, turn
 
 _FACING = 0.85  # cosine
 

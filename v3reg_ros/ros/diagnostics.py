@@ -29,11 +29,11 @@ def pipeline_warnings(pipeline: Pipeline, update: Update | None) -> list[str]:
         warnings.append("tracking in a new segment that has not met the map, so there is no map -> odom")
     if tracker.counts["evicted"]:
         warnings.append("the map is full and keyframes are being evicted: raise mapping.memory")
-    return warnings + list(pipeline.assembler.warnings.values())
+    return warnings + list(pipeline.receiver.assembler.warnings.values())
 
 
 def pipeline_values(pipeline: Pipeline, update: Update | None) -> dict[str, object]:
-    tracker, intake = pipeline.tracker, pipeline.intake
+    tracker, intake = pipeline.tracker, pipeline.receiver.intake
     values: dict[str, object] = {"device": pipeline.registrar.device}
     if update is not None and update.fix is not None:
         registration = update.fix.registration

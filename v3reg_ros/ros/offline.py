@@ -10,65 +10,43 @@ import numpy as np
 
 from v3reg_ros.evaluation.trajectory import FrameRecord, Run, Trajectory
 from v3reg_ros.registrar import Registrar
-from v3reg_ros.ros.bag_reader import Bag, absolute
-from v3reg_ros.ros.intake import Bundle
+from v3reg_ros.ros.bag_bundles import BagBundles
+from v3reg_ros.ros.bag_reader import Bag
 from v3reg_ros.ros.pipeline import Pipeline
 from v3reg_ros.ros.settings import NodeConfig
-from v3reg_ros.ros.survey import tf_roles
 
-# Bounds the memory where a recorder stamped a whole bag with one time.
-_MOST_WAITING = 30
 _FAULTS_NAMED = 5
 
 
 def run_bag(bag: Bag, config: NodeConfig, registrar: Registrar, progress: Callable[[], None] = lambda: None) -> Run:
     """progress: called for each depth image or scan."""
-    waiting: deque[tuple[int, Bundle]] = deque()
-    now = 0
-    pipeline = Pipeline(config, registrar, lambda bundle: waiting.append((now, bundle)))
+    bundles = BagBundles(bag)
+    pipeline = Pipeline(config, registrar, bundles.emit)
     keyframes = pipeline.tracker.map
     keyframes.waypoints = deque()
     records: list[FrameRecord] = []
     published: dict[float, np.ndarray] = {}
     faults: Counter[str] = Counter()
 
-    def process(bundle: Bundle) -> None:
+    for bundle in bundles.through(pipeline.receiver, progress):
         start = time.perf_counter()
         update = pipeline.process(bundle)
         posed, has_work = time.perf_counter(), pipeline.tracker.has_work
         pipeline.maintain()
         if update is None:
             faults[pipeline.fault or ""] += 1
-            return
+            continue
         records.append(FrameRecord.of(update, posed - start, (time.perf_counter() - posed) * has_work))
         if update.estimate is not None and update.estimate.T_map_base is not None:
             published[update.observation.stamp] = update.estimate.T_map_base
 
-    roles: dict[str, list[str]] = {topic: [role] for topic, role in tf_roles(bag).items()}
-    for role, topic in config.inputs.items():
-        roles.setdefault(absolute(topic), []).append(role)
-    # A latched topic reaches the node at once, wherever the recorder happened to put it.
-    for topic, _, message in bag.messages([topic for topic in roles if roles[topic] == ["tf_static"]]):
-        pipeline.hear("tf_static", message)
-        roles[topic] = []
-    for topic, now, message in bag.messages([topic for topic in roles if roles[topic]]):
-        # Like the node, a frame gives its TF and calibration some time to arrive.
-        while waiting and (now - waiting[0][0] > config.tf_timeout * 1e9 or len(waiting) > _MOST_WAITING):
-            process(waiting.popleft()[1])
-        for role in roles[topic]:
-            pipeline.hear(role, message)
-        if config.range_role in roles[topic]:
-            progress()
-    while waiting:
-        process(waiting.popleft()[1])
-
-    intake = pipeline.intake
+    intake = pipeline.receiver.intake
     frames = min(stream.messages for stream in intake.streams.values())
     warnings = [bag.damage] if bag.damage else []
     warnings += [f"{count} frames were skipped: {fault}" for fault, count in faults.most_common(_FAULTS_NAMED)]
     if frames > intake.bundles:
         warnings.append(f"{frames - intake.bundles} frames were late, or had no partner within {intake.slop:.3f} s")
-    warnings += intake.mismatches() + list(pipeline.assembler.warnings.values())
+    warnings += intake.mismatches() + list(pipeline.receiver.assembler.warnings.values())
     if intake.jumps:
         warnings.append(f"the stamps jump back {intake.jumps} times, and where they repeat, the last pose counts")
     if not records:

@@ -14,12 +14,15 @@ from std_msgs.msg import Header
 from visualization_msgs.msg import MarkerArray
 
 from v3reg_ros.datasets.clouds import Cloud
+from v3reg_ros.evaluation.match_picture import draw_matches
+from v3reg_ros.frame import View
 from v3reg_ros.geometry.transforms import invert, transform_points
 from v3reg_ros.mapping.motion import move_covariance
+from v3reg_ros.mapping.query import Fix
 from v3reg_ros.mapping.tracker import Estimate, Tracker, Update
 from v3reg_ros.ros.clouds import cloud_message
 from v3reg_ros.ros.conversions import pose_of, stamp_of, vector_of
-from v3reg_ros.ros.drawings import correspondence_markers, keyframe_markers, match_picture
+from v3reg_ros.ros.drawings import correspondence_markers, keyframe_markers
 from v3reg_ros.ros.images import image_message
 from v3reg_ros.ros.settings import NodeConfig
 
@@ -76,7 +79,7 @@ class Outputs:
         in_map = estimate is not None and estimate.T_map_base is not None
         header = Header(stamp=stamp_of(stamp), frame_id=self._config.map_frame if in_map else self._config.odom_frame)
         if fix and len(fix.registration.correspondences) and frame.views and fix.keyframe.frame.views:
-            self._offer("match_image", lambda: image_message(header, match_picture(frame.views[0], fix)))
+            self._offer("match_image", lambda: image_message(header, _match_picture(frame.views[0], fix)))
         if estimate is None:
             return
         T_base = estimate.T_odom_base if estimate.T_map_base is None else estimate.T_map_base
@@ -130,3 +133,8 @@ class Outputs:
         if listeners and (version is None or self._shown.get(name) != (version, listeners)):
             self.publishers[name].publish(build())
         self._shown[name] = version, listeners
+
+
+def _match_picture(view: View, fix: Fix) -> np.ndarray:
+    matches = fix.registration.correspondences
+    return draw_matches((view, fix.keyframe.frame.unpack().views[0]), matches.source, matches.target, matches.inliers)

@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -15,10 +14,10 @@ from v3reg_ros.mapping.keyframe_map import KeyframeMap
 from v3reg_ros.mapping.map_file import Snapshot, load_map, refresh_descriptors
 from v3reg_ros.mapping.tracker import Observation, Tracker, Update
 from v3reg_ros.registrar import Registrar
-from v3reg_ros.ros.assembly import Assembler
-from v3reg_ros.ros.intake import Bundle, Intake
+from v3reg_ros.ros.intake import Bundle
+from v3reg_ros.ros.receiver import Receiver
 from v3reg_ros.ros.settings import NodeConfig
-from v3reg_ros.ros.transforms import NotYet, Transforms
+from v3reg_ros.ros.transforms import NotYet
 from v3reg_ros.threads import stop_other_pools
 
 _RETRY_PERIOD = 0.005
@@ -35,16 +34,14 @@ def load_registrar(config: NodeConfig) -> Registrar:
 
 
 class Pipeline:
-    """`hear` takes messages and calls `emit` with bundles, which the caller passes to `process` and `maintain`.
+    """The `receiver` calls `emit` with bundles, which the caller passes to `process`, with `maintain` after it.
 
     fault: why the last frame was skipped, if it was.
     """
 
     def __init__(self, config: NodeConfig, registrar: Registrar, emit: Callable[[Bundle], None]) -> None:
         self.config, self.registrar = config, registrar
-        self.transforms = Transforms()
-        self.intake = Intake(config, emit, self.transforms.clear)
-        self.assembler = Assembler(config, self.transforms)
+        self.receiver = Receiver(config, emit)
         self.tracker = Tracker(registrar, KeyframeMap(config.mapping))
         self.counts: Counter[str] = Counter()
         self.fault: str | None = None
@@ -52,15 +49,6 @@ class Pipeline:
             self.load(config.map_path)
         elif config.mapping.localize_only:
             raise ValueError(f"mapping.localize_only needs a map, and there is none at map_path '{config.map_path}'")
-
-    def hear(self, role: str, message: Any) -> None:
-        """role: one of the configuration's inputs, `tf` or `tf_static`."""
-        if role in ("tf", "tf_static"):
-            self.transforms.hear(message, static=role == "tf_static")
-        elif role.endswith("_info"):
-            self.assembler.hear(role, message)
-        else:
-            self.intake.add(role, message)
 
     def process(self, bundle: Bundle, deadline: float = 0.0) -> Update | None:
         """Pose a frame, or count it as skipped. It waits for TF and calibration until a `time.monotonic` deadline."""
@@ -115,7 +103,7 @@ class Pipeline:
         while True:
             start = time.monotonic()
             try:
-                return self.assembler.assemble(bundle, self.tracker.velocity), time.monotonic() - start
+                return self.receiver.assembler.assemble(bundle, self.tracker.velocity), time.monotonic() - start
             except NotYet:
                 if start >= deadline:
                     raise

@@ -58,7 +58,7 @@ class Runner:
         }
         self._workers = {name: Worker(name, job, self._survive, name == "pose") for name, job in jobs.items()}
         for role, topic in self._config.inputs.items():
-            self._inputs[role] = Input(node, role, topic, self._config.qos, partial(self.pipeline.hear, role))
+            self._inputs[role] = Input(node, role, topic, self._config.qos, partial(self.pipeline.receiver.hear, role))
         self._subscriptions = [
             node.create_subscription(TFMessage, "/tf", partial(self._hear_tf, "tf"), 100),
             node.create_subscription(TFMessage, "/tf_static", partial(self._hear_tf, "tf_static"), _LATCHED),
@@ -99,7 +99,7 @@ class Runner:
         if busy:
             # A player that keeps in step with the node is silent for as long as the node is busy.
             self._idle_since = time.monotonic()
-        errors += pipeline.intake.silences(self._idle_since) + pipeline.intake.mismatches()
+        errors += pipeline.receiver.intake.silences(self._idle_since) + pipeline.receiver.intake.mismatches()
         if self._error and time.monotonic() - self._error[0] < _ERROR_SHOWN_FOR:
             errors.append(self._error[1])
         warnings = [*pipeline_warnings(pipeline, update), self.broadcaster.warning]
@@ -125,14 +125,14 @@ class Runner:
     def _look_around(self) -> None:
         for role, each in self._inputs.items():
             each.refresh()
-            if role in self.pipeline.intake.streams:
-                self.pipeline.intake.streams[role].topic = each.topic
+            if role in self.pipeline.receiver.intake.streams:
+                self.pipeline.receiver.intake.streams[role].topic = each.topic
         self._workers["map view"].submit()
 
     def _hear_tf(self, role: str, message: TFMessage) -> None:
         if not self.broadcaster.is_echo(message):
             self.broadcaster.check(message)
-            self.pipeline.hear(role, message)
+            self.pipeline.receiver.hear(role, message)
 
     def _hear_hint(self, message: PoseWithCovarianceStamped) -> None:
         try:

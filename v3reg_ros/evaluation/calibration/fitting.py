@@ -11,6 +11,7 @@ from scipy.stats import chi2
 from torch import Tensor
 
 from v3reg_ros.evaluation.calibration.records import Records, step_of
+from v3reg_ros.evaluation.metrics import DOUBT
 from v3reg_ros.pose.calibration import Linear, Noise
 from v3reg_ros.pose.covariance import sized
 from v3reg_ros.pose.cues import INSPECTION_CUES, SEARCH_CUES, Cues, has_twin
@@ -18,8 +19,6 @@ from v3reg_ros.pose.judgement import standing
 
 # How much larger than right an error may be at each step, for refinement still to mend it.
 _MENDABLE = {"proposed": 1.75, "shortlisted": 1.25, "final": 1.0}
-# A depth camera's truth is itself centimetres off, so an excess from 1 to this proves nothing.
-DOUBT = 1.5
 # The cues of each condition: that the frames show one place, and that they leave no other pose in it.
 _CONDITIONS = (
     ("score", "violating_root", "same_texture_log", "tone_share", "hue_share", "other_marks_share"),

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from v3reg_ros.evaluation.calibration import fitting
 from v3reg_ros.evaluation.calibration.records import Records, join, select
+from v3reg_ros.evaluation.metrics import DOUBT
 from v3reg_ros.evaluation.rates import Rate
 from v3reg_ros.pose.calibration import Coefficients, Linear, Noise
 from v3reg_ros.pose.judgement import confidence_of
@@ -72,7 +73,7 @@ def left_out(scenes: Scenes, min_confidence: float) -> dict[str, dict[str, Rate]
         accepted, right = confidence >= min_confidence, excess < 1
         rows[row] = {
             "recall": Rate.of(right),
-            "precision": Rate.of(right[accepted & (right | (excess > fitting.DOUBT))]),
+            "precision": Rate.of(right[accepted & (right | (excess > DOUBT))]),
             "kept": Rate.of(accepted[right]),
             "covered": Rate.of(squares[accepted] < fitting.ELLIPSOID),
         }
