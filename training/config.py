@@ -25,7 +25,9 @@ class AugmentationConfig(Settings):
 class DataConfig(Settings):
     generated: dict[str, PositiveInt] = Field({}, description="Clips of each kind of generated scene.")
     clips_per_recording: PositiveInt = Field(24, description="Each is another choice of views and augmentation.")
-    validation_clips: PositiveInt = Field(8, description="Clips that are held aside.")
+    validation_clips: PositiveInt = Field(
+        8, description="Clips that are held aside: so many generated, and so many recorded."
+    )
     views: int = Field(20, ge=2, le=256, description="Views in a clip.")
     cache: bool = Field(True, description="Prepare each clip once and keep it on disk. Otherwise every step's is new.")
     augmentation: AugmentationConfig = AugmentationConfig()

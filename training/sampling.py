@@ -33,14 +33,15 @@ def plan_clips(
 ) -> tuple[list[ClipPlan], list[ClipPlan]]:
     """The clips to train on, and those to validate on.
 
-    Validation takes the held-out recordings, else new generated scenes, else new draws from the training recordings.
+    Validation takes the held-out recordings. Without any, it takes new generated scenes and new draws from the
+    training recordings: on generated scenes alone, training on a user's recordings would seem to gain nothing.
     """
     scenes = [ClipPlan(generated(kind), number) for kind, count in data.generated.items() for number in range(count)]
     training = scenes + [ClipPlan(source, number) for source in recorded for number in range(data.clips_per_recording)]
     if not training:
         raise ValueError("there is nothing to train on: give a folder or bag with poses, or training.data.generated")
-    like = held_out or [plan.source for plan in scenes or training]
-    sources = [like[number * len(like) // data.validation_clips] for number in range(data.validation_clips)]
+    groups, count = [held_out] if held_out else [[plan.source for plan in scenes], recorded], data.validation_clips
+    sources = [like[number * len(like) // count] for like in groups if like for number in range(count)]
     return training, [ClipPlan(source, number, held_aside=True) for number, source in enumerate(sources)]
 
 

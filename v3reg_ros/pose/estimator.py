@@ -57,7 +57,7 @@ class Estimator:
     def follow(self, pair: Pair, prior: Tensor, watch: Stopwatch) -> Verdict:
         """The pose that a prior (4, 4) refines to, with no matches."""
         with watch.stage("refine"):
-            found = examine(settle(prior[None], pair, 1000), pair)
+            found = examine(settle(prior[None], pair, 1000, self.config.coarse_steps), pair)
         with watch.stage("judge"):
             return judge_tracked(found, pair, self.coefficients(pair), self.config.min_confidence)
 

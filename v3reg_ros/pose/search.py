@@ -68,15 +68,15 @@ def shortlist(T: Tensor, pair: Pair, rank: Ranking, config: PoseConfig, prior: T
     source, target = pair.source.coarse, pair.target.coarse
     scores = rank("proposed", T, evidence_cues(verify(T, pair, source, target, 450, slack=2.0)))
     T = _best(T, scores, pair, _FEWEST_SHORTLISTED, config.shortlist)
-    T = settle(T if prior is None else torch.cat([T, prior[None]]), pair, 160)
+    T = settle(T if prior is None else torch.cat([T, prior[None]]), pair, 160, config.coarse_steps)
     scores = rank("shortlisted", T, evidence_cues(verify(T, pair, source, target, 1200, slack=1.3)))
     return _best(T, scores, pair, 2, config.finalists)
 
 
-def settle(T: Tensor, pair: Pair, points: int) -> Tensor:
+def settle(T: Tensor, pair: Pair, points: int, steps: int) -> Tensor:
     """Pull rough poses (H, 4, 4) onto the target's coarse surface."""
     source, target = pair.source.coarse, pair.target.coarse
-    return refine(T, pair, near_overlap(T, source, target, 1200, points), target, steps=4, first_slack=4.0)
+    return refine(T, pair, near_overlap(T, source, target, 1200, points), target, steps, first_slack=4.0)
 
 
 def examine(T: Tensor, pair: Pair) -> Candidates:

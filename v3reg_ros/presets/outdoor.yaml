@@ -11,6 +11,7 @@ pose:
   consensus_poses: 48
   voted_poses: 160
   shortlist: 20
+  coarse_steps: 7
   finalists: 6
 model:
   vision:

@@ -24,7 +24,7 @@ _CONDITIONS = (
     ("score", "violating_root", "same_texture_log", "tone_share", "hue_share", "other_marks_share"),
     ("lead", "sway_log", "same_marks_log", "twin"),
 )
-_PENALTY = 1.5
+_PENALTY, _BIAS_SHARE = 1.5, 0.05
 _TAILS = 5.0  # degrees of freedom
 ELLIPSOID = float(chi2.ppf(0.95, 6))
 
@@ -107,7 +107,7 @@ def _fit_logistic(conditions: list[Cues], excess: Tensor) -> tuple[Linear, ...]:
 def _fit_linear(groups: list[Cues], counted: Tensor, loss: Callable[..., Tensor]) -> tuple[Linear, ...]:
     """For each group of cues, the bias and the weights, none negative, whose scores have the least loss.
 
-    There is a ridge on the standardised weights.
+    There is a ridge on the standardised weights. A weak one on the bias keeps a condition from always holding.
     """
     tables = [torch.stack(list(cues.values()), dim=-1).double() for cues in groups]
     means, spreads = [it[counted].mean(0) for it in tables], [it[counted].std(0) + 1e-3 for it in tables]
@@ -117,7 +117,9 @@ def _fit_linear(groups: list[Cues], counted: Tensor, loss: Callable[..., Tensor]
     def total(parameters: Tensor) -> Tensor:
         parts = parameters.split(sizes)
         scores = (table @ part[1:] + part[0] for table, part in zip(tables, parts, strict=True))
-        return loss(*scores) + _PENALTY / 2 * sum(part[1:].square().sum() for part in parts)
+        return loss(*scores) + _PENALTY / 2 * sum(
+            part[1:].square().sum() + _BIAS_SHARE * part[0] ** 2 for part in parts
+        )
 
     bounds = [(0 if index else None, None) for size in sizes for index in range(size)]
     models, fitted = [], _minimise(total, np.zeros(sum(sizes)), bounds).split(sizes)
