@@ -9,14 +9,14 @@ from torch import Tensor
 
 from v3reg_ros.config import PoseConfig
 from v3reg_ros.pose.calibration import Calibration, Coefficients
-from v3reg_ros.pose.cues import Cues
 from v3reg_ros.pose.judgement import Verdict, judge, judge_tracked
 from v3reg_ros.pose.pair import Pair
-from v3reg_ros.pose.search import examine, propose, rematch, settle, shortlist
+from v3reg_ros.pose.search import Candidates, Ranking, examine, propose, rematch, settle, shortlist
 from v3reg_ros.registration import Reason
 from v3reg_ros.stopwatch import Stopwatch
 
-_PROMISING = 0.2  # confidence
+_PROMISING = 0.03  # confidence
+_TRACKING_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -30,34 +30,35 @@ class Estimator:
     def estimate(self, pair: Pair, prior: Tensor | None, watch: Stopwatch) -> Verdict:
         """The best pose that the matches, and a prior (4, 4), lead to."""
         fitted = self.coefficients(pair)
+        return self.search(pair, prior, watch, lambda step, _, cues: getattr(fitted, step)(cues))[1]
 
-        def rank(step: str, _: Tensor, cues: Cues) -> Tensor:
-            return getattr(fitted, step)(cues)
+    def search(self, pair: Pair, prior: Tensor | None, watch: Stopwatch, rank: Ranking) -> tuple[Candidates, Verdict]:
+        """The same under a ranking that may take notes, with the last round's candidates."""
 
-        def decide(finalists: Tensor) -> Verdict:
+        def decide(finalists: Tensor) -> tuple[Candidates, Verdict]:
             with watch.stage("refine"):
                 found = examine(finalists, pair)
             with watch.stage("judge"):
-                return judge(found, pair, fitted, self.config.min_confidence, self.voxel)
+                return found, judge(found, pair, self.coefficients(pair), self.config.min_confidence, self.voxel)
 
         with watch.stage("propose"):
             proposed = propose(pair, self.config)
         with watch.stage("shortlist"):
             finalists = shortlist(proposed, pair, rank, self.config, prior)
-        verdict = decide(finalists)
+        found, verdict = decide(finalists)
         for _ in range(self.config.rematch):
             if verdict.reason is Reason.ACCEPTED or verdict.confidence < _PROMISING:
                 break
             with watch.stage("rematch"):
                 finalists = shortlist(rematch(pair, verdict.ranked, self.config), pair, rank, self.config)
             # The earlier finalists stay, or a pose would gain confidence by losing its rivals.
-            verdict = decide(torch.cat([verdict.ranked[: self.config.finalists], finalists]))
-        return verdict
+            found, verdict = decide(torch.cat([verdict.ranked[: self.config.finalists], finalists]))
+        return found, verdict
 
     def follow(self, pair: Pair, prior: Tensor, watch: Stopwatch) -> Verdict:
         """The pose that a prior (4, 4) refines to, with no matches."""
         with watch.stage("refine"):
-            found = examine(settle(prior[None], pair, 1000, self.config.coarse_steps), pair)
+            found = examine(settle(prior[None], pair, 1000, _TRACKING_STEPS), pair)
         with watch.stage("judge"):
             return judge_tracked(found, pair, self.coefficients(pair), self.config.min_confidence)
 

@@ -29,7 +29,7 @@ _SAME_POSE = 2.0  # voxels
 # A pose this far behind the best, in log odds, does not catch up by being refined.
 _HOPELESS = 12.0
 # Once a pose has this share of the best matches, any rival has few, and votes would add nothing.
-_DECISIVE = 0.5
+_DECISIVE = 0.8
 _FEWEST_SHORTLISTED = 4
 _REMATCHED_ROTATIONS = 3
 

@@ -16,8 +16,9 @@ from v3reg_ros.geometry.transforms import invert
 from v3reg_ros.pose.cues import Cues
 from v3reg_ros.pose.judgement import apartness
 from v3reg_ros.pose.pair import KINDS, Pair
-from v3reg_ros.pose.search import examine, inspect, propose, shortlist
+from v3reg_ros.pose.search import inspect
 from v3reg_ros.registrar import Registrar
+from v3reg_ros.stopwatch import Stopwatch
 
 # One row a pair, by "step/cue", with poses along the second axis. A pose that is only padding has excess NaN.
 Records = dict[str, Tensor]
@@ -46,15 +47,17 @@ def record(registrar: Registrar, trial: Trial, outdoor: bool) -> Records:
 
 @torch.inference_mode()
 def _search(registrar: Registrar, pair: Pair, truth: Tensor, limit: float) -> Records:
-    fitted, config, row = registrar.estimator.coefficients(pair), registrar.config.pose, {}
+    fitted = registrar.estimator.coefficients(pair)
+    row: Records = {}
     points = pair.source.points[::8]
 
     def rank(step: str, T: Tensor, cues: Cues) -> Tensor:
         excess = (apply(T, points) - apply(truth, points)).square().sum(-1).mean(-1).sqrt() / limit
-        row.update({f"{step}/{name}": values for name, values in {**cues, "excess": excess}.items()})
+        for name, values in {**cues, "excess": excess}.items():
+            row.setdefault(f"{step}/{name}", values)
         return getattr(fitted, step)(cues)
 
-    found = examine(shortlist(propose(pair, config), pair, rank, config), pair)
+    found, _ = registrar.estimator.search(pair, None, Stopwatch(registrar.device), rank)
     inspected = [inspect(found, index, pair) for index in range(len(found.T))]
     rank("final", found.T, found.cues | {name: torch.stack([it[name] for it in inspected]) for name in inspected[0]})
     error, centre = truth @ inverse(found.T), found.uncertainty.centre
