@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", type=Path, metavar="DIR", help="gets calibration.json; a second run resumes in it")
     parser.add_argument("--preset", default="indoor", help="indoor, outdoor or a YAML file")
     parser.add_argument("--weights", help="a file from `v3reg train`, or untrained (default: the preset's)")
-    parser.add_argument("--scenes", type=int, default=20, help="generated scenes (default: 20)")
+    parser.add_argument("--scenes", type=int, default=32, help="generated scenes (default: 32)")
     scene = {"nargs": "+", "action": "append", "default": [], "type": Path, "metavar": ("FOLDER", "LIST")}
     parser.add_argument("--train", help="a posed recording that fits everything; repeatable", **scene)  # type: ignore[arg-type]
     parser.add_argument("--check", help="one that fits only the confidence; repeatable", **scene)  # type: ignore[arg-type]

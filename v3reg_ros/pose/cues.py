@@ -17,7 +17,10 @@ _DOUBT = 10.0
 _TWIN_TOLERANCE = 0.055  # share in empty space
 _TWIN_LIKENESS = 0.3  # share of the seen surface whose detail does not differ
 _TWIN_AREA = 150.0
-_TELLING_MARKS = 2.5
+_FEW_MARKS = 2.5
+_PLAUSIBLE_TWIN = 1 / 3
+# This many marks that agree leave no twin plausible.
+_TELLING_MARKS = 3.3
 # Only the best pose has these.
 INSPECTION_CUES = ("same_marks_log", "other_marks_share", "twin")
 # Tracking does without the network.
@@ -74,14 +77,14 @@ def inspection_cues(same_marks: Tensor, other_marks: Tensor, strong_marks: Tenso
     """From `compare_marks` and `twin_plausibility`. Marks that agree show that both frames saw the same side."""
     return {
         "same_marks_log": same_marks.log1p(),
-        "other_marks_share": -other_marks / (strong_marks + _TELLING_MARKS),
-        "twin": -twin * (1 - same_marks / (2 * _TELLING_MARKS)).relu(),
+        "other_marks_share": -other_marks / (strong_marks + _FEW_MARKS),
+        "twin": -twin * (1 - (1 - _PLAUSIBLE_TWIN) * same_marks / _TELLING_MARKS).relu(),
     }
 
 
 def has_twin(cues: Cues) -> Tensor:
     """Whether each pose has a twin that it cannot be told from. No amount of overlap makes up for that."""
-    return cues["twin"] < -0.5
+    return cues["twin"] < -_PLAUSIBLE_TWIN
 
 
 def twin_plausibility(twins: Evidence) -> Tensor:
