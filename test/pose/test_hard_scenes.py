@@ -1,5 +1,6 @@
 """The whole pose stage on generated scenes, whose truth is exact."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -123,3 +124,10 @@ def test_a_block_seen_from_opposite_sides_is_not_taken_for_one_side(seed):
 def test_opposite_corners_of_one_room_are_not_taken_for_each_other(step):
     source = registrar().encode(view(step).frame())
     assert not any(registrar().register(source, view(other).frame()).accepted for other in (0, 2, 4))
+
+
+@pytest.mark.slow
+def test_without_images_a_shared_corner_does_not_join_two_rooms():
+    rooms = [synthetic.draw_views(scene("room", 500 + seed), 1).samples[0].frame() for seed in range(12)]
+    blind = [registrar().encode(replace(frame, views=())) for frame in rooms]
+    assert not any(registrar().register(a, b).accepted for a, b in itertools.combinations(blind, 2))

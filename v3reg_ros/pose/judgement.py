@@ -25,6 +25,8 @@ _LEAST_AREA = 12.0
 _LEAST_INFORMATION = 0.02
 _CONTRADICTED = 0.15
 _WORTH_INSPECTING = 0.1  # confidence
+# By shape alone, a corner of one room fits a corner of another.
+_LEAST_BLIND_OVERLAP = 0.1
 # Tracking looks for no rival, so it is trusted only on this much overlap.
 _LEAST_TRACKED_OVERLAP = 0.2
 
@@ -80,7 +82,8 @@ def judge(found: Candidates, pair: Pair, fitted: Coefficients, min_confidence: f
         cues |= inspect(found, best, pair)
     confidence = float(confidence_of(cues, fitted.confidence))
     rivalled = bool(((cues["lead"] < _CLOSE_RIVAL) & (cues["score"] > 0)) | has_twin(cues))
-    return _verdict(found, order, pair, fitted, confidence, min_confidence, rivalled, 0.0)
+    least_overlap = 0.0 if pair.kind == "camera" else _LEAST_BLIND_OVERLAP
+    return _verdict(found, order, pair, fitted, confidence, min_confidence, rivalled, least_overlap)
 
 
 def judge_tracked(found: Candidates, pair: Pair, fitted: Coefficients, min_confidence: float) -> Verdict:

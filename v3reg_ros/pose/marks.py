@@ -45,9 +45,11 @@ def compare_marks(T: Tensor, pair: Pair, shared: Surfels) -> tuple[Tensor, Tenso
     energies, directions = torch.linalg.eigh(a @ a.mT / _SIDE**2)
     a, b = directions.mT @ a, (directions.mT @ b.flatten(2)).view_as(b)
     # (patches, the weak and the strong direction, shifts)
-    shifted = b.unfold(2, _SIDE, 1).unfold(3, _SIDE, 1).flatten(4).flatten(2, 3)
-    products = (shifted * a[:, :, None]).mean(-1)
-    ours, theirs = energies[..., None], shifted.square().mean(-1) - shifted.mean(-1).square()
+    kernels = a.reshape(-1, 1, _SIDE, _SIDE) / _SIDE**2
+    products = torch.conv2d(b.flatten(0, 1), kernels, groups=len(kernels)).view(len(b), 2, -1)
+    window = torch.ones_like(b[0, 0]).triu_().tril_(_SIDE - 1)[: 2 * _SEARCH + 1] / _SIDE
+    mean, square = (window @ torch.stack([b, b.square()]) @ window.T).flatten(3)
+    ours, theirs = energies[..., None], square - mean.square()
     floor = _FAINT**2 + _SPILL * ours[:, 1:]
     both_ways = (products / ((ours + floor) * (theirs + floor)).sqrt()).amin(1).amax(1)
     at_all = (products.sum(1) / ((ours + floor).sum(1) * (theirs + floor).sum(1)).sqrt()).amax(1)

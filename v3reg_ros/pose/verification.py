@@ -125,7 +125,9 @@ def _contact(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slac
     ]
     colors = torch.cat([a.color + b.color, a.color - b.color])
     terms = [torch.stack(terms), seen * colors, colors.square_().mul_(seen)]
-    sums = T.new_zeros(22, len(T)).index_add_(1, pose, torch.cat(terms))
+    # Each pose's points lie together, so its sums are steps of the running sum.
+    running = torch.nn.functional.pad(torch.cat(terms), (1, 0)).cumsum(1, dtype=torch.float64)
+    sums = columns(running, torch.searchsorted(pose, torch.arange(len(T) + 1, device=T.device))).diff().float()
     areas = sums[:10] * (area(pair.source, pair.voxel) / len(picked))
     return torch.cat([areas, _color_agreement(sums[10:] / sums[3].clamp_min(1e-3))])
 
