@@ -19,6 +19,13 @@ def test_a_ranking_weighs_the_cue_that_tells_and_never_against_a_cue():
     )
 
 
+@pytest.mark.parametrize("count", [1, 10])
+def test_a_few_right_poses_do_not_make_every_pose_sure(count):
+    cues = {"tight_log": torch.ones(count, 1), "twin": torch.zeros(count, 1)}
+    records = {f"final/{name}": values for name, values in cues.items()} | {"final/excess": torch.zeros(count, 1)}
+    assert fitting.fit_tracking(records)(cues).sigmoid().max() <= 0.5
+
+
 def test_the_fitted_covariance_holds_95_percent_of_fresh_errors():
     def errors(count):
         shape = torch.rand(count, 1, 6).mul(1e-3).diag_embed()

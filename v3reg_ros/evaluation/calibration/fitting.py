@@ -25,6 +25,7 @@ _CONDITIONS = (
     ("lead", "sway_log", "same_marks_log", "twin"),
 )
 _PENALTY, _BIAS_SHARE = 1.5, 0.05
+_FEWEST_EXAMPLES = 20
 _TAILS = 5.0  # degrees of freedom
 ELLIPSOID = float(chi2.ppf(0.95, 6))
 
@@ -94,8 +95,10 @@ def fit_noise(records: Records, best: Tensor) -> Noise:
 
 
 def _fit_logistic(conditions: list[Cues], excess: Tensor) -> tuple[Linear, ...]:
-    """A pose is right with the product of its conditions' probabilities."""
+    """A pose is right with the product of its conditions' probabilities. Too few examples leave each at a half."""
     counted = (excess < 1) | (excess > DOUBT)
+    if counted.sum() < _FEWEST_EXAMPLES:
+        return tuple(Linear(weights=dict.fromkeys(cues, 0.0)) for cues in conditions)
 
     def loss(*scores: Tensor) -> Tensor:
         right = torch.nn.functional.logsigmoid(torch.stack(scores)[:, counted]).sum(0)
