@@ -66,7 +66,9 @@ def test_separation_is_the_rms_distance_between_the_moved_points(seed):
     )
     moved = se3.apply(poses, points)
     np.testing.assert_allclose(
-        se3.separation(poses, points), (moved[:, None] - moved).square().sum(-1).mean(-1).sqrt(), atol=1e-6
+        se3.separation(poses, se3.extent_of(points)),
+        (moved[:, None] - moved).square().sum(-1).mean(-1).sqrt(),
+        atol=1e-6,
     )
 
 

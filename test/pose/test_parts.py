@@ -59,7 +59,7 @@ def test_lgr_finds_the_pose_that_most_patches_share(T):
 def test_near_copies_of_a_better_pose_are_passed_over(T):
     poses = T.repeat(4, 1, 1)
     poses[:, 0, 3] += torch.tensor([0, 0.05, 1, 2])
-    assert best_distinct(poses, torch.randn(50, 3), 0.1, 2).tolist() == [0, 2]
+    assert best_distinct(poses, torch.eye(4), 0.1, 2).tolist() == [0, 2]
 
 
 def test_only_a_different_pose_is_a_rival():

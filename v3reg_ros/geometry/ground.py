@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.sorting import unique
 from v3reg_ros.geometry.voxels import voxel_keys
 
 _COLUMN = 2.5  # voxels
@@ -24,9 +25,7 @@ def find_ground(points: Tensor, voxel: float) -> tuple[Tensor, Tensor]:
     """Which points (N, 3) are the lowest of their column, and the direction (3,) of up."""
     axes = principal_axes(points)
     upright = points @ axes.T
-    keys, column = torch.unique(
-        voxel_keys(upright * points.new_tensor([1, 0, 1]), _COLUMN * voxel), return_inverse=True
-    )
+    keys, column = unique(voxel_keys(upright * points.new_tensor([1, 0, 1]), _COLUMN * voxel))
     # Either end of the axis may be down: it is the one where more points lie flat.
     heights = torch.stack([upright[:, 1], -upright[:, 1]])
     lowest = heights.new_full((2, len(keys)), torch.inf).scatter_reduce_(1, column.expand(2, -1), heights, "amin")

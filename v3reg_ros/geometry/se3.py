@@ -59,10 +59,14 @@ def procrustes(source: Tensor, target: Tensor, weights: Tensor) -> Tensor:
     return compose(R, (target_mean + target_anchor - (source_mean + source_anchor) @ R.mT)[..., 0, :])
 
 
-def separation(T: Tensor, points: Tensor) -> Tensor:
-    """(H, H) the RMS distance between where each two of the poses T (H, 4, 4) put points (N, 3)."""
+def extent_of(points: Tensor) -> Tensor:
+    """(4, 4) the main axes of points (N, 3), each as long as their spread along it, and their mean."""
     mean = points.mean(0)
     variances, axes = torch.linalg.eigh((points - mean).T @ (points - mean) / len(points))
-    spread = T[:, :3, :3] @ (axes * variances.clamp_min(0).sqrt())
-    signature = torch.cat([spread.flatten(1), T[:, :3, :3] @ mean + T[:, :3, 3]], dim=1)
+    return compose(axes * variances.clamp_min(0).sqrt(), mean)
+
+
+def separation(T: Tensor, extent: Tensor) -> Tensor:
+    """(H, H) the RMS distance between where each two of the poses T (H, 4, 4) put points of some extent."""
+    signature = (T[:, :3] @ extent).flatten(1)
     return torch.cdist(signature, signature, compute_mode="donot_use_mm_for_euclid_dist")

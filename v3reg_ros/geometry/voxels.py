@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.sorting import unique
+
 _BITS = 19
 
 
@@ -23,7 +25,7 @@ def pool(values: Tensor, group: Tensor, groups: int) -> Tensor:
 
 def downsample(points: Tensor, size: float) -> tuple[Tensor, Tensor]:
     """The mean of each occupied voxel (M, 3), in an order set by the grid, and each point's voxel (N,)."""
-    keys, voxel = torch.unique(voxel_keys(points, size), return_inverse=True)
+    keys, voxel = unique(voxel_keys(points, size))
     return pool(points, voxel, len(keys)), voxel
 
 
@@ -37,7 +39,7 @@ def fit_voxel(points: Tensor, size: float, fewest: int, most: int) -> float:
     # A sparse cloud never fills more voxels, however small they get.
     fewest = min(fewest, len(points) // 4)
     for _ in range(6):
-        count = len(torch.unique(voxel_keys(points, size)))
+        count = len(unique(voxel_keys(points, size))[0])
         if fits(count, fewest, most):
             break
         size = max(smallest, size * math.sqrt(count / min(max(count, fewest), most)))

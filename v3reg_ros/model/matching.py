@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from v3reg_ros.geometry.neighbours import gather
+from v3reg_ros.geometry.sorting import unique
 from v3reg_ros.model.config import MatchingConfig
 
 
@@ -127,7 +128,7 @@ class Matcher(nn.Module):
         pair, row, column = mutual_top_k(assignment, self.config.top_k).nonzero().unbind(1)
         scores = assignment[pair, row, column] * (coarse_scores / coarse_scores[0])[pair]
         # Patches overlap, so one match can come from several pairs of them.
-        keys, match = (source[pair, row] * len(fine[1].odds) + target[pair, column]).unique(return_inverse=True)
+        keys, match = unique(source[pair, row] * len(fine[1].odds) + target[pair, column])
         best = scores.new_zeros(len(keys)).scatter_reduce_(0, match, scores, "amax")
         origin = torch.full_like(keys, len(first)).scatter_reduce_(0, match, pair, "amin")
         best, order = best.topk(min(self.config.max_matches, len(best)))

@@ -7,6 +7,7 @@ from torch import Tensor
 from v3reg_ros.config import PoseConfig
 from v3reg_ros.geometry.consensus import consistent_poses, squared_errors
 from v3reg_ros.geometry.se3 import procrustes, separation
+from v3reg_ros.geometry.sorting import unique
 from v3reg_ros.pose.pair import Pair
 
 _PATCH_POSES = 12
@@ -17,7 +18,7 @@ def patch_poses(source: Tensor, target: Tensor, scores: Tensor, patches: Tensor,
 
     source, target: (M, 3) matched points. scores: (M,). patches: (M,) the patch pair of each match.
     """
-    labels, group = torch.unique(patches, return_inverse=True)
+    labels, group = unique(patches)
     best = scores.new_zeros(len(labels)).index_add_(0, group, scores).topk(min(count, len(labels))).indices
     return procrustes(source, target, (group == best[:, None]) * scores)
 
@@ -47,10 +48,10 @@ def consensus_poses(pair: Pair, config: PoseConfig) -> Tensor:
     return torch.cat([consistent_poses(source, target, config.consensus_poses, 1.3 * pair.voxel), local])
 
 
-def best_distinct(T: Tensor, points: Tensor, apart: float, count: int) -> Tensor:
-    """Indices of up to `count` of the ranked poses, each of which puts points (N, 3) `apart` from all better ones."""
+def best_distinct(T: Tensor, extent: Tensor, apart: float, count: int) -> Tensor:
+    """Indices of up to `count` of the ranked poses, each `apart` from all better ones by `separation`."""
     free = np.ones(len(T), bool)
-    distinct = (separation(T, points) >= apart).cpu().numpy()
+    distinct = (separation(T, extent) >= apart).cpu().numpy()
     chosen: list[int] = []
     for index in range(len(T)):
         if free[index] and len(chosen) < count:

@@ -47,7 +47,7 @@ class Verdict:
 
 def apartness(T: Tensor, pair: Pair, voxel: float) -> Tensor:
     """(H, H) between poses (H, 4, 4), in voxels no larger than the preset's: a large scene excuses no larger error."""
-    return separation(T, pair.source.points) / min(pair.voxel, voxel)
+    return separation(T, pair.source.extent) / min(pair.voxel, voxel)
 
 
 def standing(scores: Tensor, apart: Tensor) -> Cues:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.geometry.neighbours import gather
+from v3reg_ros.geometry.sorting import largest
 from v3reg_ros.geometry.voxels import downsample
 
 # In voxels, up to this many points. That leaves a few hundred places, and each can be compared with each.
@@ -69,6 +70,7 @@ class Likeness:
 
     def lookalikes(self) -> tuple[Tensor, Tensor, Tensor]:
         """Many loose matches: source and target points with normals (n, 6), and weights (n,) of about 1."""
-        scores, best = self.table[:-1, :-1].topk(min(_LOOKALIKES, len(self.target.centres)), sorted=False)
-        first, weights = self.source.oriented.repeat_interleave(best.shape[1], dim=0), scores.flatten().exp()
+        best = largest(self.table[:-1, :-1], min(_LOOKALIKES, len(self.target.centres)))
+        first = self.source.oriented.repeat_interleave(best.shape[1], dim=0)
+        weights = self.table.gather(1, best).flatten().exp()
         return first, gather(self.target.oriented, best.flatten()), weights / weights.mean()

@@ -12,6 +12,7 @@ from torch import Tensor
 from v3reg_ros.geometry.channels import columns, dot
 from v3reg_ros.geometry.neighbours import NearestField, gather
 from v3reg_ros.geometry.range_map import RangeMap
+from v3reg_ros.geometry.se3 import extent_of
 from v3reg_ros.geometry.surface import Surface
 from v3reg_ros.pose.directions import Directions
 from v3reg_ros.pose.shading import Picture, Shading, shade
@@ -131,3 +132,7 @@ class Scene:
     @property
     def points(self) -> Tensor:
         return self.oriented[:, :3]
+
+    @cached_property
+    def extent(self) -> Tensor:
+        return extent_of(self.points)

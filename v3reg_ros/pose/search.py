@@ -99,11 +99,11 @@ def inspect(found: Candidates, index: int, pair: Pair) -> Cues:
 
 def _voted(pair: Pair, rotations: Tensor, cell: float, count: int) -> Tensor:
     T = vote(rotations, *pair.ballots, pair.target.directions.frame, cell * pair.voxel, 2 * count)
-    return T[best_distinct(T, pair.source.points, 0.75 * _SAME_POSE * pair.voxel, count)]
+    return T[best_distinct(T, pair.source.extent, 0.75 * _SAME_POSE * pair.voxel, count)]
 
 
 def _best(T: Tensor, scores: Tensor, pair: Pair, fewest: int, most: int) -> Tensor:
     scores, order = scores.sort(descending=True, stable=True)
-    chosen = best_distinct(T[order], pair.source.points, _SAME_POSE * pair.voxel, most)
+    chosen = best_distinct(T[order], pair.source.extent, _SAME_POSE * pair.voxel, most)
     hopeful = int((scores[chosen] > scores[0] - _HOPELESS).sum())
     return T[order[chosen[: max(fewest, hopeful)]]]

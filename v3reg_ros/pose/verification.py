@@ -124,10 +124,9 @@ def _contact(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slac
         per_edge * 2 * dot(slope, b.gradient),
     ]
     colors = torch.cat([a.color + b.color, a.color - b.color])
-    terms = [torch.stack(terms), seen * colors, colors.square_().mul_(seen)]
-    # Each pose's points lie together, so its sums are steps of the running sum.
-    running = torch.nn.functional.pad(torch.cat(terms), (1, 0)).cumsum(1, dtype=torch.float64)
-    sums = columns(running, torch.searchsorted(pose, torch.arange(len(T) + 1, device=T.device))).diff().float()
+    table = torch.cat([torch.stack(terms), seen * colors, colors.square_().mul_(seen)])
+    ends = torch.searchsorted(pose, torch.arange(len(T) + 1, device=T.device))
+    sums = torch.segment_reduce(table, "sum", offsets=ends.repeat(len(table), 1), axis=1)
     areas = sums[:10] * (area(pair.source, pair.voxel) / len(picked))
     return torch.cat([areas, _color_agreement(sums[10:] / sums[3].clamp_min(1e-3))])
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from v3reg_ros.geometry.channels import columns, turn
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.se3 import compose
+from v3reg_ros.geometry.sorting import unique
 from v3reg_ros.geometry.voxels import voxel_keys
 
 _FACING = 0.85  # cosine
@@ -26,7 +27,7 @@ def vote(R: Tensor, source: Tensor, target: Tensor, weights: Tensor, axes: Tenso
     keys = voxel_keys(torch.cat([shifts, shifts + cell / 2], dim=1).T, cell) * 64 + torch.cat(
         [2 * rotation, 2 * rotation + 1]
     )
-    keys, box = torch.unique(keys, return_inverse=True)
+    keys, box = unique(keys)
     sums = ballots.new_zeros(6, len(keys)).index_add_(1, box, ballots.repeat(1, 2))
     # Votes from surfaces that face different ways fix a translation; any number from one plane do not.
     best = sums[:3].sqrt().sum(0).topk(min(count, len(keys))).indices
