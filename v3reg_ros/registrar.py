@@ -133,9 +133,7 @@ class Registrar:
             source.features and source.scene and source.places and target.features and target.scene and target.places
         ):
             return None
-        found, odds = self.network.match(
-            source.features, target.features, (source.places.centres, target.places.centres)
-        )
+        found, odds = self.network.match(source.features, target.features)
         first, second = gather(source.scene.oriented, found.source), gather(target.scene.oriented, found.target)
         likeness = Likeness.of(source.places, target.places, odds)
         return Pair(source.scene, target.scene, first, second, found.scores, found.patches, likeness)

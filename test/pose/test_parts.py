@@ -106,14 +106,14 @@ def test_every_place_stands_on_one_of_its_own_points(seed):
     torch.manual_seed(seed)
     oriented, matched = torch.randn(900, 6), torch.randperm(900)[:600]
     places = Places.build(oriented, matched, 0.3)
-    assert torch.equal(places.of_point[matched[places.centres]], torch.arange(len(places.centres)))
+    assert torch.equal(places.of_point[places.centres], torch.arange(len(places.centres)))
     assert (places.of_point == len(places.centres)).sum() == 300
 
 
 def test_a_place_that_is_like_all_others_says_nothing():
     places = Places.build(torch.eye(6)[:3], torch.arange(3), 0.01)
     odds = torch.tensor([[9.0, 9, 9], [0, 9, 0], [0, 0, 9]])
-    table = Likeness.of(places, places, odds).table
+    table = Likeness.of(places, places, lambda *_: odds).table
     assert table[1, 1] > table[0, 1] + 0.3 and table[1, 2] < -1 and not table[3].any()
 
 

@@ -50,7 +50,7 @@ def encode(network, frame, config):
 
 
 def match(network, source, target):
-    return network.match(source, target, (source.patches[:, 0], target.patches[:, 0]))[0]
+    return network.match(source, target)[0]
 
 
 def scrambled(module, spread=0.3):

@@ -159,11 +159,18 @@ class V3Reg(nn.Module):
         coarse, fine = self.matcher.coarse.keys, self.matcher.fine.keys
         return (coarse(a), coarse(b)), (fine(source_fine), fine(target_fine))
 
-    def match(self, source: Features, target: Features, among: tuple[Tensor, Tensor]) -> tuple[Matches, Tensor]:
-        """Matches between the surfaces' points, and the log odds (G, G') of each two `among` the features' points."""
+    def match(self, source: Features, target: Features) -> tuple[Matches, Callable[[Tensor, Tensor], Tensor]]:
+        """Matches between the surfaces' points, and a function from any of their kept points to log odds of matching.
+
+        That takes indices (..., M) and (..., N) in the surfaces, and gives (..., M, N).
+        """
         coarse, fine = self.describe(source, target)
         found = self.matcher(coarse, fine, (source.patches, target.patches))
-        odds = self.matcher.fine.scores(fine[0].take(among[0]), fine[1].take(among[1]))
+
+        def odds(first: Tensor, second: Tensor) -> Tensor:
+            rows, columns = torch.searchsorted(source.kept, first), torch.searchsorted(target.kept, second)
+            return self.matcher.fine.scores(fine[0].take(rows), fine[1].take(columns))
+
         return Matches(source.kept[found.source], target.kept[found.target], found.scores, found.patches), odds
 
     def _fuse(self, frame: Features, residual: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -24,7 +24,7 @@ _TELLING_MARKS = 3.3
 # Only the best pose has these.
 INSPECTION_CUES = ("same_marks_log", "other_marks_share", "twin")
 # Tracking does without the network.
-SEARCH_CUES = ("alike", "distinctive", "inliers", "support")
+SEARCH_CUES = ("alike", "distinctive", "inliers", "low_odds", "support")
 
 
 def evidence_cues(evidence: Evidence) -> Cues:

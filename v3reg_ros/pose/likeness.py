@@ -6,6 +6,7 @@ Its best matches crowd into a few patches. This covers both frames evenly, so th
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -20,10 +21,13 @@ _SPACING, _POINTS = 2.5, 2600
 _SOFTNESS = 3.0  # log odds
 _LOOKALIKES = 14
 
+# The network's log odds (..., M, N) that the source's points (..., M) match the target's (..., N).
+Odds = Callable[[Tensor, Tensor], Tensor]
+
 
 @dataclass(frozen=True)
 class Places:
-    """centres: (G,) the matched point that stands for each place. oriented: (G, 6) those with their normals.
+    """centres: (G,) the surface's point that stands for each place. oriented: (G, 6) those with their normals.
     of_point: (N,) the place of each of the surface's points, or G for one that is not matched.
     """
 
@@ -41,7 +45,7 @@ class Places:
         entries = gaps * count + torch.arange(count, device=gaps.device)
         centres = entries.new_zeros(len(means)).scatter_reduce_(0, place, entries, "amin", include_self=False) % count
         of_point = place.new_full((len(oriented),), len(means)).index_copy_(0, matched, place)
-        return cls(centres, gather(oriented, matched[centres]), of_point)
+        return cls(matched[centres], gather(oriented, matched[centres]), of_point)
 
 
 @dataclass(frozen=True)
@@ -54,14 +58,15 @@ class Likeness:
     source: Places
     target: Places
     table: Tensor
+    odds: Odds
 
     @classmethod
-    def of(cls, source: Places, target: Places, odds: Tensor) -> Likeness:
-        """odds: (G, G') the network's log odds that two places' centres match."""
-        scores = (odds - odds.amax()).div_(_SOFTNESS).clamp_min_(-60)
+    def of(cls, source: Places, target: Places, odds: Odds) -> Likeness:
+        scores = odds(source.centres, target.centres)
+        scores = (scores - scores.amax()).div_(_SOFTNESS).clamp_min_(-60)
         kernel = scores.exp()
         rows, columns = (kernel.mean(axis, keepdim=True).log_().div_(2) for axis in (1, 0))
-        return cls(source, target, torch.nn.functional.pad(scores.sub_(rows).sub_(columns), (0, 1, 0, 1)))
+        return cls(source, target, torch.nn.functional.pad(scores.sub_(rows).sub_(columns), (0, 1, 0, 1)), odds)
 
     def between(self, first: Tensor, second: Tensor) -> Tensor:
         """(n,) for indices (n,) of the source's and the target's points."""

@@ -19,7 +19,7 @@ from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.refinement import information, near_overlap, refine
 from v3reg_ros.pose.scene import Surfels
 from v3reg_ros.pose.symmetry import twins
-from v3reg_ros.pose.verification import INLIER_RADIUS, Evidence, verify
+from v3reg_ros.pose.verification import INLIER_RADIUS, Evidence, low_odds, verify
 from v3reg_ros.pose.voting import vote
 
 # Scores the poses (H, 4, 4) of a step, named as in `calibration.Coefficients`, by their cues.
@@ -86,7 +86,8 @@ def examine(T: Tensor, pair: Pair) -> Candidates:
     T = refine(T, pair, shared, target, steps=3, first_slack=2.5)
     evidence = verify(T, pair, source, target, 4000, slack=1.0)
     uncertainty = Uncertainty.of(T, *information(T, pair, shared, target), pair.source.points, pair.voxel)
-    return Candidates(T, shared, evidence, uncertainty, evidence_cues(evidence) | uncertainty_cues(uncertainty))
+    cues = evidence_cues(evidence) | uncertainty_cues(uncertainty) | {"low_odds": low_odds(T, pair)}
+    return Candidates(T, shared, evidence, uncertainty, cues)
 
 
 def inspect(found: Candidates, index: int, pair: Pair) -> Cues:

@@ -13,7 +13,7 @@ from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.se3 import inverse
 from v3reg_ros.pose.directions import Alignment
 from v3reg_ros.pose.pair import Pair
-from v3reg_ros.pose.scene import Layer, Scene
+from v3reg_ros.pose.scene import Layer, Scene, Surfels
 
 INLIER_RADIUS = 2.0  # voxels
 _SURFACE_TOLERANCE = 0.6  # voxels
@@ -25,6 +25,9 @@ _FAINT_SLOPE = 0.03
 _FAINT_TONE = 0.15
 _FAINT_HUE = 0.05
 _UNLIKE = -1.5
+_ODDS_SAMPLES = 1200
+# Other weights than the calibration's may give any odds, and must not gain confidence by that.
+_ODDS = (-10.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,25 @@ def verify(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slack:
         inliers @ pair.scores / pair.scores.sum().clamp_min(1e-20),
     )
     return Evidence(*figures)
+
+
+def low_odds(T: Tensor, pair: Pair) -> Tensor:
+    """(H,) the network's log odds of a match, which four fifths of the points that each pose brings together reach.
+
+    All else that it says is relative to the two frames, and the most alike sofas of two rooms would pass for one.
+    """
+    if pair.likeness is None:
+        return T.new_zeros(len(T))
+    own, other = pair.source.coarse, pair.target.coarse
+    picked = own.sample(_ODDS_SAMPLES)
+    sample = own.take(picked)
+    index, squares = other.nearest(move(T, sample.position))
+    upright = sample.upright * gather(Surfels(other.surfels).upright, index)
+    pose, point = (upright * (squares < pair.voxel**2)).nonzero().unbind(1)
+    odds = torch.full_like(squares, torch.nan)
+    odds[pose, point] = pair.likeness.odds(picked[point, None], index[pose, point, None].long()).flatten()
+    # Two hopeless points more, so that a handful proves nothing.
+    return torch.nn.functional.pad(odds, (0, 2), value=_ODDS[0]).nanquantile(0.2, dim=1).clamp_(*_ODDS)
 
 
 def area(scene: Scene, voxel: float) -> float:

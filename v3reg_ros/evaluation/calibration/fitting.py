@@ -21,7 +21,16 @@ from v3reg_ros.pose.judgement import standing
 _MENDABLE = {"proposed": 1.75, "shortlisted": 1.25, "final": 1.0}
 # The cues of each condition: that the frames show one place, and that they leave no other pose in it.
 _CONDITIONS = (
-    ("score", "violating_root", "same_texture_log", "tone_share", "hue_share", "other_marks_share"),
+    (
+        "score",
+        "low_odds",
+        "violating_root",
+        "same_texture_log",
+        "tone_share",
+        "hue_share",
+        "same_marks_log",
+        "other_marks_share",
+    ),
     ("lead", "sway_log", "same_marks_log", "twin"),
 )
 _PENALTY, _BIAS_SHARE = 1.5, 0.05

@@ -17,7 +17,8 @@ _FIRST_SEED = 7_000_000
 _ROOMS = ("room", "room", "hall", "room", "tabletop", "room", "room", "hall", "room", "corridor", "room", "island")
 _OVERLAPS = {"high": ((0.3, 1.0), 4), "low": ((0.1, 0.3), 5), "tiny": ((0.02, 0.1), 8), "none": ((0.0, 0.0), 8)}
 _DISTANCES = {"10m": ((0.0, 15.0), 4), "20m": ((15.0, 25.0), 4), "30m": ((25.0, 40.0), 4), "far": ((40.0, 1e3), 3)}
-_STRANGERS = 4
+# Other scenes, and the pairs with each. Few such pairs look right, so it takes many to learn from.
+_STRANGERS = {False: (3, 8), True: (1, 4)}
 ELSEWHERE = "elsewhere"
 
 
@@ -62,18 +63,21 @@ def _names(pairs: list[ListedPair]) -> list[str]:
 
 
 def generated_trial(index: int, outdoor: bool) -> Trial:
-    """Views of one generated scene, and a few pairs with another scene."""
+    """Views of one generated scene, and pairs with other scenes."""
     seed = _FIRST_SEED + index
     random = np.random.default_rng(seed)
     kind = "street" if outdoor else _ROOMS[index % len(_ROOMS)]
     camera = synthetic.Camera(400, 300, focal=random.uniform(280, 380))
     sensor = synthetic.Lidar(beams=(64, 32, 16)[index % 3]) if outdoor else camera
     views = synthetic.draw_views(synthetic.make_scene(kind, seed), 8 if outdoor else 12, 0, sensor, index % 4 == 3)
-    stranger = synthetic.draw_views(synthetic.make_scene(kind, 2 * seed), 1, 0, sensor).samples[0]
     names, pairs = views.samples.names, []
     for band, (limits, count) in (_DISTANCES if outdoor else _OVERLAPS).items():
         found = views.pairs(distance=limits) if outdoor else views.pairs(overlap=limits)
         pairs += [ListedPair(names[i], names[j], band) for i, j in random.permutation(found)[:count]]
-    trial = Trial.of(views.samples, pairs)
-    strangers = [ListedPair(name, ELSEWHERE, ELSEWHERE) for name in list(trial.frames)[:_STRANGERS]]
-    return Trial({**trial.frames, ELSEWHERE: (stranger.frame(), np.eye(4))}, pairs + strangers)
+    frames = Trial.of(views.samples, pairs).frames
+    others, each = _STRANGERS[outdoor]
+    for number in range(2, 2 + others):
+        stranger = synthetic.draw_views(synthetic.make_scene(kind, number * seed), 1, 0, sensor).samples[0]
+        pairs += [ListedPair(name, f"{ELSEWHERE} {number}", ELSEWHERE) for name in list(frames)[:each]]
+        frames[f"{ELSEWHERE} {number}"] = stranger.frame(), np.eye(4)
+    return Trial(frames, pairs)
