@@ -172,4 +172,6 @@ def test_clouds_with_no_origin_register_in_any_frame():
         Frame.from_points(transform_points(T, view(2).frame().points)),
         Frame.from_points(view(0).frame().points),
     )
-    assert_near(registrar().register(source, target).T_target_source @ T, truth(view(2), view(0)))
+    result = registrar().register(source, target)
+    assert result.accepted
+    assert_near(result.T_target_source @ T, truth(view(2), view(0)))

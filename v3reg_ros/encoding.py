@@ -38,7 +38,7 @@ class Geometry:
 
     T_working_sensor: np.ndarray
     surface: Surface
-    ranges: RangeMap | None
+    ranges: RangeMap
     projectors: tuple[Projector, ...]
     semantics: Tensor | None
 
@@ -68,12 +68,12 @@ class Geometry:
         voxel = surface.voxel
         if len(surface.points) < _FEWEST_POINTS:
             return None
-        ranges = None if frame.origin is None else RangeMap.build(cloud.T)
+        ranges = RangeMap.build(cloud.T)
         projectors = []
         for view in frame.views:
             T_camera = cloud.new_tensor(view.T_camera_sensor @ invert(T))
-            at_sensor = ranges is not None and torch.allclose(T_camera, torch.eye(4, device=device), atol=voxel / 10)
-            seen = ranges if ranges is not None and at_sensor else RangeMap.build(apply(T_camera, cloud).T)
+            at_sensor = torch.allclose(T_camera, torch.eye(4, device=device), atol=voxel / 10)
+            seen = ranges if at_sensor else RangeMap.build(apply(T_camera, cloud).T)
             projectors.append(
                 Projector.build(cloud.new_tensor(view.intrinsics), view.image.shape, T_camera, seen, voxel)
             )

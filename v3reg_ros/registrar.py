@@ -15,7 +15,7 @@ from torch import Tensor
 from v3reg_ros.config import Config, load_config, locate_weights
 from v3reg_ros.device import choose_device, keep_freed_memory
 from v3reg_ros.encoding import Encoding, Geometry, colored_points
-from v3reg_ros.frame import Frame, View
+from v3reg_ros.frame import Frame
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.transforms import adjoint, as_rigid, invert, transform_points
 from v3reg_ros.model.backbone import Backbone, locate_backbone
@@ -122,7 +122,7 @@ class Registrar:
             geometry = Geometry.build(source, surface, self.device)
             if geometry is None or key.scene is None:
                 return Registration.of_nothing(watch.timings())
-            pair = Pair.unmatched(_scene(source.views, geometry), key.scene)
+            pair = Pair.unmatched(_scene(source, geometry), key.scene)
         frames = (geometry.T_working_sensor, key.T_working_sensor)
         return _registration(self.estimator.follow(pair, self._working(guess, *frames), watch), pair, *frames, watch)
 
@@ -157,7 +157,7 @@ class Registrar:
                 if geometry is None:
                     nothing = np.zeros((0, 3), np.uint8), np.zeros(self.backbone.width, np.float32)
                     return Encoding(frame.points[:0], *nothing, np.eye(4), self.network)
-                scene, cloud = _scene(lit.views, geometry), colored_points(frame, geometry)
+                scene, cloud = _scene(lit, geometry), colored_points(frame, geometry)
             with watch.stage("features"):
                 grids = watch.stage("backbone")(tokens.result)
                 features, visual = self.network.encode(geometry.surface, grids, geometry.projectors, geometry.semantics)
@@ -176,9 +176,9 @@ def _without_blank_views(frame: Frame) -> Frame:
     return frame if len(views) == len(frame.views) else replace(frame, views=views)
 
 
-def _scene(views: tuple[View, ...], geometry: Geometry) -> Scene:
-    shading = [Shading(view.image, projector) for view, projector in zip(views, geometry.projectors, strict=True)]
-    return Scene.build(geometry.surface, shading, geometry.ranges)
+def _scene(frame: Frame, geometry: Geometry) -> Scene:
+    shading = [Shading(view.image, it) for view, it in zip(frame.views, geometry.projectors, strict=True)]
+    return Scene.build(geometry.surface, shading, geometry.ranges, frame.origin is not None)
 
 
 def _registration(

@@ -108,7 +108,8 @@ def test_sparse_scans_register_at_any_heading(beams):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_block_seen_from_opposite_sides_is_not_taken_for_one_side(seed):
+@pytest.mark.parametrize("bare", [False, True])
+def test_a_block_seen_from_opposite_sides_is_not_taken_for_one_side(seed, bare):
     def look(side):
         position = side * np.array([1.2, 0.9, 0]) + [0, 0, 1.4]
         T = synthetic.pose(CAMERA, position, np.arctan2(-position[1], -position[0]), -0.65)
@@ -116,7 +117,8 @@ def test_a_block_seen_from_opposite_sides_is_not_taken_for_one_side(seed):
 
     source, target = look(1), look(-1)
     pair = synthetic.Pair(source, target, invert(target.T_world_sensor) @ source.T_world_sensor, 0.2)
-    result = register(pair)
+    frames = [it.frame() for it in (source, target)]
+    result = registrar().register(*(Frame.from_points(frame.points) if bare else frame for frame in frames))
     assert rmse(result, pair) < 0.2 or result.reason is Reason.AMBIGUOUS
 
 

@@ -125,6 +125,11 @@ def cues_at_the_truth(source, target):
     return {name: float(value) for name, value in (found.cues | inspect(found, 0, pair)).items()}
 
 
+def test_the_networks_odds_are_low_where_a_pose_joins_different_things():
+    moved = replace(view(2), T_world_sensor=view(0).T_world_sensor)
+    assert cues_at_the_truth(view(2), view(0))["low_odds"] > cues_at_the_truth(moved, view(0))["low_odds"] + 2
+
+
 def test_hue_counts_against_a_repainted_room_but_exposure_and_white_balance_do_not():
     same, tinted, repainted = (
         cues_at_the_truth(replace(view(2), color=color.astype(np.uint8)), view(0))

@@ -42,7 +42,7 @@ class Pair:
     @property
     def kind(self) -> str:
         """Which of `KINDS` of evidence there is, and so which coefficients weigh it."""
-        if self.source.free_space is None or self.target.free_space is None:
+        if not (self.source.located and self.target.located):
             return "bare"
         return "camera" if self.source.pictures and self.target.pictures else "blind"
 

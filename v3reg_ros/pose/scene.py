@@ -94,18 +94,19 @@ class Layer:
 class Scene:
     """coarse: the surface's points. dense: twice as fine. oriented: (N, 6) the coarse points and normals.
     pictures: none if the cameras see next to nothing of it.
-    free_space: what the sensor saw as empty, if its position is known.
+    free_space: what the sensor saw as empty. located: whether its position is known, and not just guessed.
     """
 
     coarse: Layer
     dense: Layer
     oriented: Tensor
     pictures: tuple[Picture, ...]
-    free_space: RangeMap | None
+    free_space: RangeMap
+    located: bool
     directions: Directions
 
     @classmethod
-    def build(cls, surface: Surface, views: Sequence[Shading], ranges: RangeMap | None) -> Scene:
+    def build(cls, surface: Surface, views: Sequence[Shading], ranges: RangeMap, located: bool) -> Scene:
         def layer(points: Tensor, parent: Tensor, spacing: float) -> Layer:
             normals, upright = gather(surface.normals, parent), gather(~surface.ground, parent).float()[None]
             # A road is seen too flat for its markings to be placed, and they repeat.
@@ -121,7 +122,8 @@ class Scene:
             dense=layer(surface.dense, surface.parent, surface.voxel / 2),
             oriented=torch.cat([surface.points, surface.normals], dim=1),
             pictures=tuple(view.picture for view in views if has_image),
-            free_space=None if ranges is None else ranges.eroded(),
+            free_space=ranges.eroded(),
+            located=located,
             directions=Directions.find(surface.normals),
         )
 

@@ -94,7 +94,8 @@ def inspect(found: Candidates, index: int, pair: Pair) -> Cues:
     """What a closer look at one candidate adds: its marks, and its twins."""
     T, shared = found.T[index], Surfels(found.shared.data[:, index])
     turned, standing = twins(T, pair, shared)
-    theirs = verify(turned, pair, pair.source.coarse, pair.target.coarse, 600, slack=1.5)
+    # Any floor fits itself turned, so without free space every pose would have a twin.
+    theirs = verify(turned, pair, pair.source.coarse, pair.target.coarse, 600, slack=1.5, guess=True)
     return inspection_cues(*compare_marks(T, pair, shared), twin_plausibility(theirs) * standing)
 
 

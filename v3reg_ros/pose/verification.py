@@ -65,11 +65,16 @@ class Evidence:
     support: Tensor
 
 
-def verify(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slack: float) -> Evidence:
-    """Weigh poses T (H, 4, 4) on `samples` points of a source layer, with tolerances widened by `slack`."""
+def verify(
+    T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slack: float, guess: bool = False
+) -> Evidence:
+    """Weigh poses T (H, 4, 4) on `samples` points of a source layer, with tolerances widened by `slack`.
+
+    guess: count free space also where a sensor's position is only guessed.
+    """
     source, target, voxel = pair.source, pair.target, pair.voxel
     forward, backward = (
-        _trespass(poses, a, b, samples // 3, voxel, slack)
+        _trespass(poses, a, b, samples // 3, voxel, slack) if b.located or guess else T.new_zeros(2, len(T))
         for poses, a, b in ((T, source, target), (inverse(T), target, source))
     )
     alignment = Alignment.of(T, source.directions, target.directions, _ANGLE_TOLERANCE * slack)
@@ -163,8 +168,6 @@ def _color_agreement(moments: Tensor) -> Tensor:
 
 def _trespass(T: Tensor, own: Scene, other: Scene, samples: int, voxel: float, slack: float) -> Tensor:
     """(2, H) the area of one scene that lies in front of what the other's sensor saw, and behind it."""
-    if other.free_space is None:
-        return T.new_zeros(2, len(T))
     picked = own.coarse.sample(samples)
     distance, seen = other.free_space.lookup(move(T, columns(own.coarse.surfels[:3], picked)))
     ahead = (seen - distance).div_(distance.mul_(_RANGE_TOLERANCE).add_(voxel * slack)).nan_to_num_(posinf=0)
