@@ -8,6 +8,7 @@ from typing import Any
 from rclpy.exceptions import InvalidTopicNameException, NameValidationException
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.subscription import SubscriptionEventCallbacks
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2
 
 COMPRESSED = {"color": ("/compressed",), "depth": ("/compressedDepth", "/compressed")}
@@ -49,7 +50,11 @@ class Input:
                 reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
                 durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
             )
-            self._subscription = self._node.create_subscription(self._type(topic), topic, self._callback, profile)
+            # `problem` says what rclpy's QoS warnings would, and they cost time at every message.
+            quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
+            self._subscription = self._node.create_subscription(
+                self._type(topic), topic, self._callback, profile, event_callbacks=quiet
+            )
 
     def close(self) -> None:
         if self._subscription is not None:

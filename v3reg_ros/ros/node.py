@@ -13,6 +13,7 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
+from rclpy.publisher import Publisher, PublisherEventCallbacks
 from rclpy.task import Future
 from std_srvs.srv import Trigger
 
@@ -42,6 +43,14 @@ class RegistrationNode(LifecycleNode):
         group = ReentrantCallbackGroup()
         for name in SERVICES:
             self.create_service(Trigger, f"~/{name}", self._server(name), callback_group=group)
+
+    def create_publisher(self, *args: Any, **options: Any) -> Publisher:
+        """Without rclpy's QoS warnings, which the subscriber gives too.
+
+        The executor polls each in Python at every message, and the poses wait for it.
+        """
+        quiet = PublisherEventCallbacks(use_default_callbacks=False)
+        return super().create_publisher(*args, **{**options, "event_callbacks": quiet})
 
     def start(self) -> bool:
         """Configure and activate, as a lifecycle manager would."""
