@@ -12,7 +12,7 @@ from v3reg_ros.datasets import synthetic
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rooms", type=int, default=40)
+    parser.add_argument("--rooms", type=int, default=50)
     parser.add_argument("--seed", type=int, default=9000, help="the first room's")
     args = parser.parse_args()
     registrar, seeds = Registrar.from_preset("indoor"), range(args.seed, args.seed + args.rooms)
