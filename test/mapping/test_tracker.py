@@ -101,6 +101,15 @@ def test_a_leap_to_the_like_corner_opposite_is_not_taken_for_the_first():
     assert walker.see(30) is None and walker.tracker.state is State.LOST
 
 
+@pytest.mark.slow
+def test_being_carried_before_the_double_of_the_last_view_gives_the_true_place():
+    lap, walker = synthetic.room_sequence(80, seed=2, sensor=synthetic.Camera(), loop=True), Walker()
+    estimates = {step: walker.see(lap[step].frame()) for step in range(16, 54)}
+    for before, after in ((53, 20), (48, 20), (50, 18), (20, 48)):
+        walker.see(lap[before].frame())
+        assert_near(walker.see(lap[after].frame()).T_map_base, estimates[after].T_map_base)
+
+
 def test_the_last_view_before_a_loss_becomes_a_keyframe():
     walker = Walker()
     walker.see(0), walker.see(2)

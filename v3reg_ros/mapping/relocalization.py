@@ -12,6 +12,7 @@ _LEAD_CONFIDENCE = 0.2
 _WITNESS_SEPARATION = 3.0
 # The search stops early when this many keyframes accept one pose.
 _CONFIRMED = 3
+_SECOND_OPINIONS = 3
 
 
 def relocalize(query: Query, keyframes: KeyframeMap, attempt: int = 0) -> Fix | None:
@@ -46,6 +47,21 @@ def relocalize(query: Query, keyframes: KeyframeMap, attempt: int = 0) -> Fix | 
     best = min(found, key=lambda fix: (fix.keyframe.segment, -fix.registration.overlap))
     rivals = sum(fix.keyframe.segment == best.keyframe.segment for fix in found)
     return best if _support(best, found, query) == rivals else None
+
+
+def is_outdone(fix: Fix, query: Query, keyframes: KeyframeMap) -> bool:
+    """Whether a keyframe that looks like the frame puts it elsewhere, as surely as the fix or as a search needs.
+
+    A sensor that was carried off may now face the double of what it saw last.
+    """
+    ranked = keyframes.most_alike(describe(query.frame, query.encoding))
+    others = [each for each in ranked if each.segment == fix.keyframe.segment and each is not fix.keyframe]
+    for keyframe in others[:_SECOND_OPINIONS]:
+        if (other := query.register(keyframe)).holds(
+            min(fix.registration.confidence, keyframes.config.search_confidence)
+        ):
+            return not query.agree(fix, other)
+    return False
 
 
 def _support(fix: Fix, fixes: Iterable[Fix], query: Query) -> int:

@@ -15,7 +15,7 @@ from v3reg_ros.mapping.keyframe_map import MAP_SEGMENT, KeyframeMap, Waypoint
 from v3reg_ros.mapping.mapper import Mapper
 from v3reg_ros.mapping.motion import motion_of, move_covariance, twist_of
 from v3reg_ros.mapping.query import Fix, Query
-from v3reg_ros.mapping.relocalization import relocalize
+from v3reg_ros.mapping.relocalization import is_outdone, relocalize
 from v3reg_ros.mapping.state import State
 from v3reg_ros.registrar import Registrar
 
@@ -28,6 +28,8 @@ _HANDOVER = 0.7
 _STEADY_OVERLAP = 0.85
 # A pose this near the predicted one, as a share of the range, cannot be another pose that fits in part.
 _FORESEEN = 0.015
+# A pose this far from the predicted one, likewise, is checked against the rest of the map.
+_LEAP = 0.1
 # Overlap also falls with noise and passers-by, which alone must not fill the map.
 _LEAST_SEPARATION = 0.25
 
@@ -203,11 +205,17 @@ class Tracker:
         return next((fix for fix in attempts if fix.holds(self.config.search_confidence)), None)
 
     def _follow(self, query: Query, observation: Observation, T_odom_sensor: np.ndarray) -> Fix | None:
-        """Register with the reference keyframe or one beside it, by the cheapest means that succeeds."""
-        reference = self._reference
-        if reference is None:
+        """The pose that continues from the last one, if one does."""
+        if self._reference is None:
             return None
         guess = self._T_map_odom() @ T_odom_sensor
+        fix = self._register_near(query, observation, self._reference, guess)
+        return None if fix and fix.shift_from(guess) > _LEAP and is_outdone(fix, query, self.map) else fix
+
+    def _register_near(
+        self, query: Query, observation: Observation, reference: Keyframe, guess: np.ndarray
+    ) -> Fix | None:
+        """Register with the reference keyframe or one beside it, by the cheapest means that succeeds."""
         if self.state is not State.TRACKING:
             fix = query.register(reference, guess)
             return fix if fix.holds(self.config.search_confidence) else None
