@@ -14,12 +14,13 @@ from v3reg_ros.config import SurfaceConfig
 from v3reg_ros.frame import Frame, colors_of
 from v3reg_ros.geometry.ground import principal_axes
 from v3reg_ros.geometry.neighbours import nearest
+from v3reg_ros.geometry.padding import FAR, pad
 from v3reg_ros.geometry.projection import Projector
 from v3reg_ros.geometry.range_map import RangeMap
-from v3reg_ros.geometry.se3 import apply
 from v3reg_ros.geometry.surface import Surface
 from v3reg_ros.geometry.transforms import invert, transform_points
 from v3reg_ros.geometry.viewpoint import guess_viewpoint
+from v3reg_ros.graphs import running
 from v3reg_ros.model.network import Features, V3Reg
 from v3reg_ros.pose.likeness import Places
 from v3reg_ros.pose.scene import Scene
@@ -27,6 +28,8 @@ from v3reg_ros.pose.scene import Scene
 # Beyond this many points, more only fall into the same voxels.
 _MOST_POINTS = 150_000
 _FEWEST_POINTS = 30
+# For each point of the budget. That covers a depth image indoors, and any scan outdoors.
+_USUAL_CLOUD = 17
 
 
 @dataclass(frozen=True)
@@ -50,38 +53,43 @@ class Geometry:
             return None
         if len(points) > _MOST_POINTS:
             points = points[np.random.default_rng(0).integers(len(points), size=_MOST_POINTS)]
-        centre = _centre(frame, points, scan=not config.match_ground)
-        cloud = torch.from_numpy((points - centre.astype(points.dtype)).astype(np.float32, copy=False)).to(device)
-        squares = cloud.square() @ cloud.new_ones(3)
-        # Drivers report a ray with no return as a point at the sensor.
-        usable = (squares > 1e-6) & ((squares < config.max_range**2) | (frame.origin is None))
-        if not usable.all():
-            cloud = cloud.index_select(0, usable.nonzero()[:, 0])
+        with running(None):
+            T, cloud = _in_working_frame(frame, points, config)
         if len(cloud) < _FEWEST_POINTS:
             return None
-        T = np.eye(4)
-        T[:3, :3] = frame.views[0].T_camera_sensor[:3, :3] if frame.views else principal_axes(cloud).cpu().numpy()
-        T[:3, 3] = -T[:3, :3] @ centre.astype(points.dtype)
-        cloud = cloud @ cloud.new_tensor(T[:3, :3]).T
+        cloud = pad(cloud, _USUAL_CLOUD * config.max_points).to(device)
         budget = config.min_points, config.max_points
         surface = Surface.build(cloud, config.voxel, budget, not config.match_ground, neighbours * config.match_ground)
         voxel = surface.voxel
-        if len(surface.points) < _FEWEST_POINTS:
+        if surface.sizes[0] < _FEWEST_POINTS:
             return None
-        ranges = RangeMap.build(cloud.T)
+        ranges = RangeMap.build(cloud)
         projectors = []
         for view in frame.views:
-            T_camera = cloud.new_tensor(view.T_camera_sensor @ invert(T))
-            at_sensor = torch.allclose(T_camera, torch.eye(4, device=device), atol=voxel / 10)
-            seen = ranges if at_sensor else RangeMap.build(apply(T_camera, cloud).T)
-            projectors.append(
-                Projector.build(cloud.new_tensor(view.intrinsics), view.image.shape, T_camera, seen, voxel)
-            )
+            T_camera = view.T_camera_sensor @ invert(T)
+            K, pose = (torch.from_numpy(matrix).float() for matrix in (view.intrinsics.copy(), T_camera))
+            seen = ranges if np.abs(T_camera - np.eye(4)).max() <= voxel / 10 else RangeMap.build(cloud, pose)
+            projectors.append(Projector.build(K, view.image.shape, pose, seen, voxel))
         semantics = None
         if frame.semantics is not None:
             given = cloud.new_tensor(transform_points(T, frame.points))
             semantics = cloud.new_tensor(frame.semantics[nearest(surface.points, given, 1)[1][:, 0].cpu().numpy()])
         return cls(T, surface, ranges, tuple(projectors), semantics)
+
+
+def _in_working_frame(frame: Frame, points: np.ndarray, config: SurfaceConfig) -> tuple[np.ndarray, Tensor]:
+    """T_working_sensor, and there the points (N, 3) that are in range, on the host."""
+    centre = _centre(frame, points, scan=not config.match_ground).astype(points.dtype)
+    cloud = torch.from_numpy((points - centre).astype(np.float32, copy=False))
+    squares = cloud.square() @ cloud.new_ones(3)
+    # Drivers report a ray with no return as a point at the sensor.
+    usable = (squares > 1e-6) & (squares < (FAR / 10 if frame.origin is None else config.max_range) ** 2)
+    if not usable.all():
+        cloud = cloud.index_select(0, usable.nonzero()[:, 0])
+    T = np.eye(4)
+    T[:3, :3] = frame.views[0].T_camera_sensor[:3, :3] if frame.views else principal_axes(cloud).numpy()
+    T[:3, 3] = -T[:3, :3] @ centre
+    return T, cloud @ cloud.new_tensor(T[:3, :3]).T
 
 
 def _centre(frame: Frame, points: np.ndarray, scan: bool) -> np.ndarray:
@@ -123,7 +131,7 @@ class Encoding:
 
 def colored_points(frame: Frame, geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:
     """The dense surface in the sensor's frame (N, 3), and its colours (N, 3)."""
-    dense = geometry.surface.dense.cpu().numpy().astype(frame.points.dtype)
+    dense = geometry.surface.dense[: int(geometry.surface.sizes[1])].cpu().numpy().astype(frame.points.dtype)
     points = transform_points(invert(geometry.T_working_sensor), dense)
     return points, colors_of(points, frame.views)
 

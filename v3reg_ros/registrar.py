@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,11 @@ from v3reg_ros.device import choose_device, keep_freed_memory
 from v3reg_ros.encoding import Encoding, Geometry, colored_points
 from v3reg_ros.frame import Frame
 from v3reg_ros.geometry.neighbours import gather
+from v3reg_ros.geometry.padding import FAR, live, masked
 from v3reg_ros.geometry.transforms import adjoint, as_rigid, invert, transform_points
+from v3reg_ros.graphs import Graphs, graphed, running
 from v3reg_ros.model.backbone import Backbone, locate_backbone
-from v3reg_ros.model.network import V3Reg
+from v3reg_ros.model.network import Features, V3Reg
 from v3reg_ros.model.weights import load_weights
 from v3reg_ros.pose.calibration import load_calibration
 from v3reg_ros.pose.estimator import Estimator
@@ -27,6 +30,7 @@ from v3reg_ros.pose.judgement import Verdict
 from v3reg_ros.pose.likeness import Likeness, Places
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Scene
+from v3reg_ros.pose.search import rehearse
 from v3reg_ros.pose.shading import Shading, shows_anything
 from v3reg_ros.pose.verification import INLIER_RADIUS
 from v3reg_ros.registration import Correspondences, Registration
@@ -47,6 +51,7 @@ class Registrar:
         """Without `weights` the network is untrained. `from_preset` finds the shipped ones."""
         self.config = config
         self.device = choose_device(device)
+        self.graphs = Graphs(self.device) if self.device.type == "cuda" else None
         self._threads = torch.get_num_threads()
         keep_freed_memory()
         self.estimator = Estimator(config.pose, load_calibration(config.pose.calibration), config.surface.voxel)
@@ -73,101 +78,126 @@ class Registrar:
         """
         return cls(load_config(preset, overrides), device, locate_weights(preset, weights), backbone_path)
 
-    def warm_up(self) -> None:
-        """Pay the one-off costs of a first call now, for a 4:3 camera."""
-        rows, columns = np.mgrid[:120, :160]
-        color = np.random.default_rng(0).integers(256, size=(12, 16), dtype=np.uint8).repeat(10, 0).repeat(10, 1)
-        depth = self.config.surface.voxel * (40 + 4 * np.sin(rows / 15) * np.cos(columns / 20))
-        frame = Frame.from_rgbd(color, depth, [[130, 0, 80], [0, 130, 60], [0, 0, 1]])
-        if width := self.config.model.sage.given_width:
-            frame = replace(frame, semantics=np.ones((len(frame.points), width)))
+    def warm_up(self, frame: Frame | None = None) -> None:
+        """Pay the one-off costs of first calls now, for the sensor that gave a frame. By default, a 640x480 camera."""
+        frame = frame or self._example()
         encoding = self.encode(frame)
         self.register(encoding, encoding)
+        if self.graphs is not None:
+            self.track(frame, encoding, np.eye(4))
+            with self.running():
+                if pair := self.match(encoding, encoding):
+                    rehearse(pair, self.config.pose)
 
     def encode(self, frame: Frame) -> Encoding:
         """Do all the work that depends on one frame alone."""
         if not isinstance(frame, Frame):
             raise ValueError(f"a {type(frame).__name__} cannot be encoded: give a Frame, such as Frame.from_rgbd's")
-        return self._encode(frame, Stopwatch(self.device))
+        with self.running():
+            return self._encode(frame, Stopwatch(self.device), kept=True)
 
-    @torch.inference_mode()
     def register(
         self, source: Frame | Encoding, target: Frame | Encoding, prior: ArrayLike | None = None
     ) -> Registration:
         """Find T_target_source from scratch. A prior (4, 4) is one more candidate, checked like the rest."""
         watch = Stopwatch(self.device)
         guess = None if prior is None else as_rigid(prior, "the prior")
-        a, b = self._encoding(source, watch), self._encoding(target, watch)
-        with limited(1):
+        with self.running():
+            a, b = self._encoding(source, watch), self._encoding(target, watch)
             with watch.stage("match"):
                 pair = self.match(a, b)
             if pair is None:
                 return Registration.of_nothing(watch.timings())
             frames = (a.T_working_sensor, b.T_working_sensor)
-            verdict = self.estimator.estimate(pair, None if guess is None else self._working(guess, *frames), watch)
+            verdict = self.estimator.estimate(pair, None if guess is None else _working(guess, *frames), watch)
             return _registration(verdict, pair, *frames, watch)
 
-    @torch.inference_mode()
-    @limited(1)
     def track(self, source: Frame, target: Frame | Encoding, prior: ArrayLike) -> Registration:
         """Refine and verify a prior (4, 4) that is within about two voxels, without the network.
 
         It looks for no other pose, so it rejects what overlaps little: call `register` then.
         """
-        watch = Stopwatch(self.device)
-        guess, key = as_rigid(prior, "the prior"), self._encoding(target, watch)
-        with watch.stage("geometry"):
-            source = _without_blank_views(source)
-            surface = self.config.surface.like(key.scene.voxel) if key.scene else self.config.surface
-            geometry = Geometry.build(source, surface, self.device)
-            if geometry is None or key.scene is None:
-                return Registration.of_nothing(watch.timings())
-            pair = Pair.unmatched(_scene(source, geometry), key.scene)
-        frames = (geometry.T_working_sensor, key.T_working_sensor)
-        return _registration(self.estimator.follow(pair, self._working(guess, *frames), watch), pair, *frames, watch)
+        watch, guess = Stopwatch(self.device), as_rigid(prior, "the prior")
+        with self.running():
+            key = self._encoding(target, watch)
+            with watch.stage("geometry"):
+                source = _without_blank_views(source)
+                surface = self.config.surface.like(key.scene.voxel) if key.scene else self.config.surface
+                geometry = Geometry.build(source, surface, self.device)
+                if geometry is None or key.scene is None:
+                    return Registration.of_nothing(watch.timings())
+                pair = Pair.unmatched(_scene(source, geometry), key.scene)
+            frames = (geometry.T_working_sensor, key.T_working_sensor)
+            return _registration(self.estimator.follow(pair, _working(guess, *frames), watch), pair, *frames, watch)
 
-    @torch.inference_mode()
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """What its encodings must be worked on within: one thread, no gradients, and on a GPU its graphs."""
+        with torch.inference_mode(), limited(1), running(self.graphs):
+            yield
+
     def match(self, source: Encoding, target: Encoding) -> Pair | None:
-        """The network's matches, as the pose stage takes them. None if there is nothing to match."""
+        """The network's matches, as the pose stage takes them, while `running`. None if there is nothing to match."""
         if not (
             source.features and source.scene and source.places and target.features and target.scene and target.places
         ):
             return None
-        found, odds = self.network.match(source.features, target.features)
-        first, second = gather(source.scene.oriented, found.source), gather(target.scene.oriented, found.target)
-        likeness = Likeness.of(source.places, target.places, odds)
-        return Pair(source.scene, target.scene, first, second, found.scores, found.patches, likeness)
+        sides = ((it.features, it.scene.oriented, it.places) for it in (source, target) if it.scene)
+        return Pair(source.scene, target.scene.as_target, *_matches(self.network, *sides))
+
+    def _example(self) -> Frame:
+        """A wavy wall, with more points than the budget so that its voxel has to be fitted."""
+        rows, columns = np.mgrid[:120, :160]
+        color = np.random.default_rng(0).integers(256, size=(12, 16), dtype=np.uint8).repeat(40, 0).repeat(40, 1)
+        depth = self.config.surface.voxel * (55 + 4 * np.sin(rows / 15) * np.cos(columns / 20))
+        K = np.array([[130, 0, 80], [0, 130, 60], [0, 0, 1]])
+        frame = Frame.from_rgbd(color, depth, K, K * [[4], [4], [1]])
+        width = self.config.model.sage.given_width
+        return replace(frame, semantics=np.ones((len(frame.points), width))) if width else frame
 
     def _encoding(self, item: Frame | Encoding, watch: Stopwatch) -> Encoding:
         if isinstance(item, Frame):
-            return self._encode(item, watch)
+            return self._encode(item, watch, kept=False)
         if not isinstance(item, Encoding):
             raise ValueError(f"a {type(item).__name__} cannot be registered: give a Frame or an Encoding")
         if item.network is not self.network:
             raise ValueError("the encoding was made by another registrar: encode the frame with this one")
         return item
 
-    @torch.inference_mode()
-    def _encode(self, frame: Frame, watch: Stopwatch) -> Encoding:
-        with limited(1):
-            with watch.stage("geometry"):
-                lit = _without_blank_views(frame)
-                tokens = beside(lambda: [self.backbone(view.image) for view in lit.views], self._threads)
-                geometry = Geometry.build(lit, self.config.surface, self.device, self.config.model.kpconv.neighbours)
-                if geometry is None:
-                    nothing = np.zeros((0, 3), np.uint8), np.zeros(self.backbone.width, np.float32)
-                    return Encoding(frame.points[:0], *nothing, np.eye(4), self.network)
-                scene, cloud = _scene(lit, geometry), colored_points(frame, geometry)
-            with watch.stage("features"):
-                grids = watch.stage("backbone")(tokens.result)
-                features, visual = self.network.encode(geometry.surface, grids, geometry.projectors, geometry.semantics)
-                places = Places.build(scene.oriented, features.kept, scene.voxel)
-                descriptor = torch.nn.functional.normalize(visual.sum(0), dim=0).cpu().numpy()
-        return Encoding(*cloud, descriptor, geometry.T_working_sensor, self.network, features, scene, places)
+    def _encode(self, frame: Frame, watch: Stopwatch, kept: bool) -> Encoding:
+        """One that is not `kept` for the caller needs no cloud to show."""
+        cloud = frame.points[:0], np.zeros((0, 3), np.uint8)
+        with watch.stage("geometry"):
+            lit = _without_blank_views(frame)
+            tokens = beside(lambda: [self.backbone(view.image) for view in lit.views], self._threads)
+            geometry = Geometry.build(lit, self.config.surface, self.device, self.config.model.kpconv.neighbours)
+            if geometry is None:
+                return Encoding(*cloud, np.zeros(self.backbone.width, np.float32), np.eye(4), self.network)
+            scene, cloud = _scene(lit, geometry), colored_points(frame, geometry) if kept else cloud
+        with watch.stage("features"):
+            grids = watch.stage("backbone")(tokens.result)
+            features, descriptor = self.network.encode(geometry.surface, grids, geometry.projectors, geometry.semantics)
+            places = Places.build(scene.oriented, features.kept, scene.voxel)
+        T = geometry.T_working_sensor
+        return Encoding(*cloud, descriptor.cpu().numpy(), T, self.network, features, scene, places)
 
-    def _working(self, T_target_source: np.ndarray, T_source: np.ndarray, T_target: np.ndarray) -> Tensor:
-        """A pose between the sensors, as one between their working frames."""
-        return torch.tensor(T_target @ T_target_source @ invert(T_source), dtype=torch.float32, device=self.device)
+
+@graphed
+def _matches(
+    network: V3Reg, source: tuple[Features, Tensor, Places], target: tuple[Features, Tensor, Places]
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Likeness]:
+    """The rest of a `Pair`, from each side's features, points with normals, and places."""
+    found, odds = network.match(source[0], target[0])
+    first, second = gather(source[1], found.source), gather(target[1], found.target)
+    real = live(torch.maximum(first, second))
+    real = None if real is None else real & (found.scores > 0)
+    matches = masked(first, real, first[0]), masked(second, real, target[1][-1]), masked(found.scores, real, 0)
+    return *matches, found.patches, Likeness.of(source[2], target[2], odds)
+
+
+def _working(T_target_source: np.ndarray, T_source: np.ndarray, T_target: np.ndarray) -> Tensor:
+    """A pose between the sensors, as one between their working frames."""
+    return torch.from_numpy(T_target @ T_target_source @ invert(T_source)).float()
 
 
 def _without_blank_views(frame: Frame) -> Frame:
@@ -177,7 +207,7 @@ def _without_blank_views(frame: Frame) -> Frame:
 
 
 def _scene(frame: Frame, geometry: Geometry) -> Scene:
-    shading = [Shading(view.image, it) for view, it in zip(frame.views, geometry.projectors, strict=True)]
+    shading = [Shading.build(view.image, it) for view, it in zip(frame.views, geometry.projectors, strict=True)]
     return Scene.build(geometry.surface, shading, geometry.ranges, frame.origin is not None)
 
 
@@ -185,20 +215,21 @@ def _registration(
     verdict: Verdict, pair: Pair, T_source: np.ndarray, T_target: np.ndarray, watch: Stopwatch
 ) -> Registration:
     """A verdict between working frames, as a result between sensors. T_source, T_target: each T_working_sensor."""
-    T_working = as_rigid(verdict.ranked[0].cpu().numpy(), "the pose")
-    first, second = (side[:, :3].cpu().numpy().astype(np.float64) for side in (pair.first, pair.second))
+    T_working = as_rigid(verdict.ranked[0].numpy(), "the pose")
+    table = torch.cat([pair.first[:, :3], pair.second[:, :3], pair.scores[:, None], pair.patches[:, None]], 1).cpu()
+    first, second, scores, patches = np.split(table.double().numpy()[table[:, 3].numpy() < FAR / 2], [3, 6, 7], 1)
     inliers = np.linalg.norm(transform_points(T_working, first) - second, axis=1) < INLIER_RADIUS * pair.voxel
     matches = Correspondences(
         transform_points(invert(T_source), first),
         transform_points(invert(T_target), second),
-        pair.scores.cpu().numpy(),
+        scores[:, 0].astype(np.float32),
         inliers,
-        pair.patches.cpu().numpy(),
+        patches[:, 0].astype(np.int64),
     )
     T_target_centre = np.eye(4)
-    T_target_centre[:3, 3] = verdict.centre.cpu().numpy()
+    T_target_centre[:3, 3] = verdict.centre.numpy()
     to_source = adjoint(invert(T_working @ T_source) @ T_target_centre)
-    covariance = to_source @ verdict.covariance.cpu().numpy() @ to_source.T
+    covariance = to_source @ verdict.covariance.numpy() @ to_source.T
     return Registration(
         T_target_source=invert(T_target) @ T_working @ T_source,
         confidence=verdict.confidence,

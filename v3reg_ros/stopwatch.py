@@ -20,7 +20,8 @@ class Stopwatch:
         start = time.perf_counter() - sum(self._stages.values())
         yield
         if self._device.type == "cuda":
-            torch.cuda.synchronize(self._device)
+            # Waiting for the whole device would break a graph that another thread is recording.
+            torch.cuda.current_stream(self._device).synchronize()
         self._stages[name] += time.perf_counter() - sum(self._stages.values()) - start
 
     def timings(self) -> dict[str, float]:

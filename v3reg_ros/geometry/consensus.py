@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.geometry.neighbours import gather
+from v3reg_ros.geometry.padding import constant
 from v3reg_ros.geometry.se3 import procrustes
 
 _GROUP = 16
@@ -73,7 +74,7 @@ def _lengths(points: Tensor) -> Tensor:
 def _spread_seeds(source: Tensor, target: Tensor, count: int, cell: float) -> Tensor:
     """The best matches, taking those last that repeat a better one's two places."""
     cells = (torch.cat([source, target], dim=1) / cell).floor().long()
-    keys = (cells * 1021 ** torch.arange(6, device=cells.device)).sum(1)
+    keys = (cells * constant(tuple(1021**axis for axis in range(6)), cells)).sum(1)
     keys, order = keys.sort(stable=True)
     repeats = torch.nn.functional.pad(keys[1:] == keys[:-1], (1, 0))
     return order[(order + repeats * len(order)).argsort()[:count]]

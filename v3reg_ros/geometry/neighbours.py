@@ -9,9 +9,14 @@ import torch
 from pykdtree.kdtree import KDTree
 from torch import Tensor
 
-_DISTANCES_AT_ONCE = 1 << 26
+from v3reg_ros.geometry.padding import constant
+from v3reg_ros.graphs import is_padded
+
+_DISTANCES_AT_ONCE = 1 << 24
 # Cells that share a slot are at least some hundred steps apart.
 _STRIDES = (1, 7919, 611_953)
+_STEPS = (-1, 0, 1)
+_AROUND = tuple(tuple(tuple((x + y * _STRIDES[1] + z * _STRIDES[2],) for z in _STEPS) for y in _STEPS) for x in _STEPS)
 
 
 def nearest(queries: Tensor, points: Tensor, k: int, reach: float | None = None) -> tuple[Tensor, Tensor]:
@@ -20,7 +25,7 @@ def nearest(queries: Tensor, points: Tensor, k: int, reach: float | None = None)
     With a `reach`, the search may give up beyond it: the distance is then larger, and the index invalid.
     """
     k = min(k, len(points))
-    if points.device.type != "cpu":
+    if is_padded() or not points.is_cpu:
         return nearest_exhaustive(queries, points, k)
     tree = KDTree(points.contiguous().numpy())
     distances, indices = tree.query(queries.contiguous().numpy(), k=k, distance_upper_bound=reach)
@@ -29,14 +34,20 @@ def nearest(queries: Tensor, points: Tensor, k: int, reach: float | None = None)
 
 def nearest_exhaustive(queries: Tensor, points: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`nearest` by comparing every pair, which on a GPU beats any tree."""
-    chunks = queries.split(max(1, _DISTANCES_AT_ONCE // len(points)))
-    indices = torch.cat([torch.cdist(chunk, points).topk(k, largest=False).indices for chunk in chunks])
+    squares = points.square().sum(1)
+
+    def search(chunk: Tensor) -> Tensor:
+        # A query's own square is the same for all points, so it does not change their order.
+        gaps = torch.addmm(squares, chunk, points.T, alpha=-2)
+        return gaps.argmin(1, keepdim=True) if k == 1 else gaps.topk(k, largest=False).indices
+
+    indices = torch.cat([search(chunk) for chunk in queries.split(max(1, _DISTANCES_AT_ONCE // len(points)))])
     return (points[indices] - queries[:, None]).norm(dim=-1), indices
 
 
 def gather(values: Tensor, indices: Tensor) -> Tensor:
     """`values[indices]`, several times faster on a CPU."""
-    return values.index_select(0, indices.flatten()).view(*indices.shape, *values.shape[1:])
+    return values.index_select(0, indices.flatten()).view(indices.shape + values.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -55,10 +66,8 @@ class NearestField:
         slots = 1 << (24 * len(points)).bit_length()
         scaled = points.T / cell
         cells = scaled.floor()
-        steps = torch.arange(-1, 2, device=points.device)[:, None]
-        x, y, z = ((scaled - cells - 0.5)[:, None] - steps).square().mul(64).int()
-        a, b, c = (steps * stride for stride in _STRIDES)
-        slot = (_hash(cells) + (a[:, None, None] + b[:, None] + c)) & (slots - 1)
+        x, y, z = ((scaled - cells - 0.5)[:, None] - constant(_STEPS, points)[:, None]).square().mul(64).int()
+        slot = (_hash(cells) + constant(_AROUND, x)) & (slots - 1)
         # Distance in the high bits and the index in the low ones, so that one minimum finds both.
         index = torch.arange(len(points), dtype=torch.int32, device=points.device)
         entries = ((x[:, None, None] + y[:, None] + z) << 20) + index

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.linalg import identity
+
 
 def plane_normals(neighbourhoods: Tensor) -> Tensor:
     """Unit normals (N, 3), of either sign, of the planes that best fit neighbourhoods (N, k, 3)."""
     centred = neighbourhoods - neighbourhoods.mean(1, keepdim=True)
     covariance = (centred.mT @ centred).permute(1, 2, 0).contiguous()
-    covariance = covariance / _trace(covariance) + 1e-4 * torch.eye(3, device=centred.device)[..., None]
+    covariance = covariance / _trace(covariance) + 1e-4 * identity(3, centred)[..., None]
     # The adjugate's largest eigenvector is the covariance's smallest, and repeated squaring finds
     # it ten times faster than a batched eigendecomposition.
     power = torch.linalg.cross(covariance.roll(-1, 0), covariance.roll(-2, 0), dim=1)

@@ -31,7 +31,8 @@ class Projector:
     ) -> Projector:
         height, width = shape[:2]
         to_unit = K.new_tensor([[2 / width, 0, 1 / width - 1], [0, 2 / height, 1 / height - 1], [0, 0, 1]])
-        return cls(to_unit @ K @ T_camera_points[:3], T_camera_points, surface, margin)
+        device = surface.ranges.device
+        return cls((to_unit @ K @ T_camera_points[:3]).to(device), T_camera_points.to(device), surface, margin)
 
     def locate(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Image coordinates (..., 2) and depths (...) of points (..., 3). Those behind the camera fall far outside."""

@@ -3,12 +3,14 @@
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.linalg import identity, nearest_rotation
+from v3reg_ros.geometry.padding import constant
+
 
 def compose(R: Tensor, t: Tensor) -> Tensor:
     """Transforms from rotations (..., 3, 3) and translations (..., 3)."""
-    T = R.new_zeros(*R.shape[:-2], 4, 4)
-    T[..., :3, :3], T[..., :3, 3], T[..., 3, 3] = R, t, 1
-    return T
+    bottom = constant((0, 0, 0, 1), R).expand(*R.shape[:-2], 1, 4)
+    return torch.cat([torch.cat([R, t[..., None].expand(*R.shape[:-1], 1)], dim=-1), bottom], dim=-2)
 
 
 def inverse(T: Tensor) -> Tensor:
@@ -23,16 +25,14 @@ def apply(T: Tensor, points: Tensor) -> Tensor:
 
 def skew(vector: Tensor) -> Tensor:
     """The matrices (..., 3, 3) that take the cross product with vectors (..., 3)."""
-    eye = torch.eye(3, dtype=vector.dtype, device=vector.device)
-    return torch.linalg.cross(eye.expand(*vector.shape[:-1], 3, 3), vector[..., None, :])
+    return torch.linalg.cross(identity(3, vector).expand(*vector.shape[:-1], 3, 3), vector[..., None, :])
 
 
 def rotation(vector: Tensor) -> Tensor:
     """Rotations (..., 3, 3) from rotation vectors (..., 3), by Rodrigues' formula."""
-    eye = torch.eye(3, dtype=vector.dtype, device=vector.device)
-    cross = skew(vector)
-    turns = vector.norm(dim=-1)[..., None, None] / torch.pi
-    return eye + torch.sinc(turns) * cross + 0.5 * torch.sinc(turns / 2) ** 2 * (cross @ cross)
+    cross, angle = skew(vector), vector.norm(dim=-1)[..., None, None]
+    whole, half = torch.sinc(angle * constant((1 / torch.pi, 0.5 / torch.pi), vector)).split(1, dim=-1)
+    return torch.addcmul(identity(3, vector), whole, cross).addcmul_(half.square(), cross @ cross, value=0.5)
 
 
 def turn_about(R: Tensor, centre: Tensor, shift: Tensor | float = 0.0) -> Tensor:
@@ -52,10 +52,7 @@ def procrustes(source: Tensor, target: Tensor, weights: Tensor) -> Tensor:
     source_mean, target_mean = weights @ source, weights @ target
     products = (target[..., :, None] * source[..., None, :]).flatten(-2)
     covariance = (weights @ products)[..., 0, :].unflatten(-1, (3, 3)) - target_mean.mT @ source_mean
-    U, _, Vt = torch.linalg.svd(covariance)
-    # Flipping the weakest axis turns a mirror image into the nearest rotation.
-    U = torch.cat([U[..., :2], U[..., 2:] * torch.linalg.det(U @ Vt).sign()[..., None, None]], dim=-1)
-    R = U @ Vt
+    R = nearest_rotation(covariance)
     return compose(R, (target_mean + target_anchor - (source_mean + source_anchor) @ R.mT)[..., 0, :])
 
 
@@ -68,5 +65,5 @@ def extent_of(points: Tensor) -> Tensor:
 
 def separation(T: Tensor, extent: Tensor) -> Tensor:
     """(H, H) the RMS distance between where each two of the poses T (H, 4, 4) put points of some extent."""
-    signature = (T[:, :3] @ extent).flatten(1)
-    return torch.cdist(signature, signature, compute_mode="donot_use_mm_for_euclid_dist")
+    signature = (T[:, :3] @ extent).flatten(1).double()
+    return torch.cdist(signature, signature).fill_diagonal_(0).to(T.dtype)

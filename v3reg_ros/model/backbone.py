@@ -16,6 +16,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from v3reg_ros.device import quickest_dtype
+from v3reg_ros.geometry.padding import constant
+from v3reg_ros.graphs import graphed
 from v3reg_ros.model.config import VisionConfig
 
 _BIAS_IMAGES = 16
@@ -71,10 +73,14 @@ class Backbone(nn.Module):
         grid = (image.shape[0] // self.patch, image.shape[1] // self.patch)
         if grid not in self._position_bias:
             # Raw tokens match by position in the image. Their mean over random images is that part.
-            blank = (self._tokens(_dead_leaves(seed, *grid, self.patch)) for seed in range(_BIAS_IMAGES))
+            blank = (torch.from_numpy(_dead_leaves(seed, *grid, self.patch)) for seed in range(_BIAS_IMAGES))
             with torch.no_grad():
-                self._position_bias[grid] = torch.stack(list(blank)).mean(0)
-        tokens = self._tokens(image) - self._position_bias[grid]
+                self._position_bias[grid] = torch.stack(list(map(self._tokens, blank))).mean(0)
+        return self._without_bias(torch.from_numpy(image), self._position_bias[grid])
+
+    @graphed
+    def _without_bias(self, image: Tensor, bias: Tensor) -> Tensor:
+        tokens = self._tokens(image) - bias
         return nn.functional.normalize(tokens - _CENTRING * tokens.mean((0, 1)), dim=-1)
 
     def quicken(self) -> Backbone:
@@ -90,10 +96,10 @@ class Backbone(nn.Module):
         """For when the weights have changed."""
         self._position_bias.clear()
 
-    def _tokens(self, image: np.ndarray) -> Tensor:
+    def _tokens(self, image: Tensor) -> Tensor:
         weight = self.vit.patch_embed.proj.weight
-        pixels = torch.from_numpy(image).to(weight.device) / 255
-        mean, std = (pixels.new_tensor(self.vit.pretrained_cfg[key]) for key in ("mean", "std"))
+        pixels = image.to(weight.device) / 255
+        mean, std = (constant(tuple(self.vit.pretrained_cfg[key]), pixels) for key in ("mean", "std"))
         batch = ((pixels - mean) / std).permute(2, 0, 1)[None].to(weight.dtype)
         (tokens,) = self.vit.forward_intermediates(batch, indices=1, norm=True, intermediates_only=True)
         return tokens[0].permute(1, 2, 0).float()

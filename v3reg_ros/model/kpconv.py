@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from v3reg_ros.geometry.channels import dot
 from v3reg_ros.geometry.neighbours import gather
+from v3reg_ros.graphs import graphed
 from v3reg_ros.model import descriptor
 from v3reg_ros.model.config import KPConvConfig
 from v3reg_ros.model.layers import GAIN, linear_from, zero_linear
@@ -77,6 +78,7 @@ class KPConvFPN(nn.Module):
         self.fine_head = zero_linear(output, output)
         self.coarse_head = nn.Sequential(nn.LayerNorm(widths[-1] + output), zero_linear(widths[-1] + output, output))
 
+    @graphed
     def forward(self, pyramid: Pyramid, semantics: Tensor | None) -> tuple[Tensor, Tensor]:
         """Features of the points (N, output) and the superpoints (S, output). semantics: (N, C) unit vectors."""
         stages = pyramid.stages

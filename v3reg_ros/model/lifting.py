@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.padding import constant
 from v3reg_ros.geometry.projection import Projector
 
 
@@ -37,7 +38,7 @@ class Lifting:
         for index, ((height, width), projector) in enumerate(zip(grids, projectors, strict=True)):
             coordinates, _, centrality = projector.project(points)
             visible, better = centrality > 0, centrality > best
-            patches = (coordinates + 1) / 2 * points.new_tensor([width, height]) - 0.5
+            patches = (coordinates + 1) / 2 * constant((width, height), points) - 0.5
             corners, shares = _bilinear(patches, height, width)
             rows.append((start + corners) * visible[:, None])
             weights.append(shares * visible[:, None])

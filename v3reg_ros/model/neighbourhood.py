@@ -68,5 +68,5 @@ class PointPairs:
             climb = dot(self.lines, up[:, None, None])
             level = (1 - climb.square()).clamp_min(0).sqrt()
             coordinates = torch.stack([1.4 * level, climb, self.rise]) * self.distances
-            coordinates[0] -= 0.7
+            coordinates[0].sub_(0.7)
         return Neighbourhood(self.indices, self.weights(1), coordinates)

@@ -8,9 +8,11 @@ from torch import Tensor, nn
 
 from v3reg_ros.geometry.consensus import consistent_poses, squared_errors
 from v3reg_ros.geometry.neighbours import gather, nearest
+from v3reg_ros.geometry.padding import larger, live, masked
 from v3reg_ros.geometry.projection import Projector
 from v3reg_ros.geometry.se3 import inverse
 from v3reg_ros.geometry.surface import Surface
+from v3reg_ros.graphs import graphed
 from v3reg_ros.model import descriptor
 from v3reg_ros.model.config import ModelConfig
 from v3reg_ros.model.experts import SEMANTIC_NEIGHBOURS, Router
@@ -52,6 +54,20 @@ class Features:
         return self.layout.routing[:, 0].argmax(1)[nearest(self.points, self.superpoints[:, :3], 1)[1][:, 0]]
 
 
+@dataclass(frozen=True)
+class Odds:
+    """The log odds that any of the source's kept points match any of the target's."""
+
+    transport: Transport
+    keys: tuple[Keys, Keys]
+    kept: tuple[Tensor, Tensor]
+
+    def __call__(self, first: Tensor, second: Tensor) -> Tensor:
+        """(..., M, N) for indices (..., M) and (..., N) in the surfaces."""
+        rows, columns = torch.searchsorted(self.kept[0], first), torch.searchsorted(self.kept[1], second)
+        return self.transport.scores(self.keys[0].take(rows), self.keys[1].take(columns))
+
+
 class V3Reg(nn.Module):
     """Every trainable part but the backbone."""
 
@@ -84,17 +100,28 @@ class V3Reg(nn.Module):
         projectors: Sequence[Projector],
         semantics: Tensor | None = None,
     ) -> tuple[Features, Tensor]:
-        """A frame's features, and the unit tokens (N, C) lifted onto its kept points: 0 where no view sees one.
+        """A frame's features, and the direction (C,) of the mean token on its kept points: 0 if no view sees any.
 
         tokens: gives (rows, columns, C) for each view, and is asked late, since the backbone may still run.
         semantics: (M, C) a row for each of the surface's points.
         """
         pyramid = Pyramid.build(surface, self.config.kpconv, self.config.matching.patch_size)
         shapes = None if self.config.sage.kpconv else self.kpconv(pyramid, None)
-        grids = tokens()
+        return self._lift_and_embed(pyramid, tuple(tokens()), tuple(projectors), semantics, shapes)
+
+    @graphed
+    def _lift_and_embed(
+        self,
+        pyramid: Pyramid,
+        grids: Sequence[Tensor],
+        projectors: Sequence[Projector],
+        semantics: Tensor | None,
+        shapes: tuple[Tensor, Tensor] | None,
+    ) -> tuple[Features, Tensor]:
         lifting = Lifting.build(pyramid.points, [grid.shape[:2] for grid in grids], projectors)
         semantics = None if semantics is None else gather(semantics, pyramid.kept)
-        return self.embed(pyramid, lifting, grids, semantics, shapes)
+        features, visual = self.embed(pyramid, lifting, grids, semantics, shapes)
+        return features, nn.functional.normalize(masked(visual, live(pyramid.points), 0).sum(0), dim=0)
 
     def embed(
         self,
@@ -104,7 +131,10 @@ class V3Reg(nn.Module):
         semantics: Tensor | None,
         shapes: tuple[Tensor, Tensor] | None = None,
     ) -> tuple[Features, Tensor]:
-        """The learned half of `encode`. semantics: (N, C) for the pyramid's points. shapes: KPConv's, if it has run."""
+        """The learned half of `encode`, and the unit tokens (N, C) of the pyramid's points.
+
+        semantics: (N, C) for those points. shapes: KPConv's, if it has run.
+        """
         table = torch.cat([pyramid.points.new_zeros(0, self.visual_width), *(grid.flatten(0, 1) for grid in tokens)])
         unit, visual = lifting.unit(table)
         semantics = self._semantics(visual, semantics)
@@ -116,6 +146,7 @@ class V3Reg(nn.Module):
             view=lifting.view[centre],
             position=lifting.position[centre] if tokens else None,
             routing=self.router(pyramid.pool(semantics, SEMANTIC_NEIGHBOURS)) if self.router else None,
+            live=live(pyramid.superpoints),
         )
         # Each superpoint's weights on the table's rows: its points' weights, averaged over its patch.
         rows, weights = (gather(values, pyramid.patches).flatten(1) for values in (unit.rows, unit.weights))
@@ -126,7 +157,7 @@ class V3Reg(nn.Module):
             patches=pyramid.patches,
             superpoints=pyramid.superpoints,
             spacing=spacing,
-            shape=self.shape_matcher.keys(coarse_shape) if self.shape_matcher else None,
+            shape=self.shape_matcher.keys(coarse_shape, layout.live) if self.shape_matcher else None,
             layout=layout,
             fine=self.fine_fusion.prepare(fine_shape, table, unit.sample),
             coarse=self.coarse_fusion.prepare(coarse_shape, table, pooling.matmul),
@@ -139,9 +170,9 @@ class V3Reg(nn.Module):
             return None
         first, second, _ = best_pairs(self.shape_matcher(source.shape, target.shape)[:-1, :-1], _FIRST_POSE_MATCHES)
         a, b = gather(source.superpoints, first), gather(target.superpoints, second)
-        spacing = max(source.spacing, target.spacing)
+        spacing = larger(source.spacing, target.spacing)
         poses = consistent_poses(a, b, _FIRST_POSE_HYPOTHESES, spacing / 2)
-        return poses[(squared_errors(poses, a[:, :3], b[:, :3]) < spacing**2).sum(1).argmax()]
+        return gather(poses, (squared_errors(poses, a[:, :3], b[:, :3]) < spacing**2).sum(1).argmax())
 
     def describe(self, source: Features, target: Features) -> tuple[tuple[Keys, Keys], tuple[Keys, Keys]]:
         """The keys of both frames' superpoints, then of both frames' points."""
@@ -157,20 +188,13 @@ class V3Reg(nn.Module):
         target_coarse, target_fine = self._fuse(target, residuals[1])
         a, b = self.transformer(source_coarse, target_coarse, (source.layout, target.layout))
         coarse, fine = self.matcher.coarse.keys, self.matcher.fine.keys
-        return (coarse(a), coarse(b)), (fine(source_fine), fine(target_fine))
+        return (coarse(a, source.layout.live), coarse(b, target.layout.live)), (fine(source_fine), fine(target_fine))
 
-    def match(self, source: Features, target: Features) -> tuple[Matches, Callable[[Tensor, Tensor], Tensor]]:
-        """Matches between the surfaces' points, and a function from any of their kept points to log odds of matching.
-
-        That takes indices (..., M) and (..., N) in the surfaces, and gives (..., M, N).
-        """
+    def match(self, source: Features, target: Features) -> tuple[Matches, Odds]:
+        """Matches between the surfaces' points, and the odds of any others."""
         coarse, fine = self.describe(source, target)
         found = self.matcher(coarse, fine, (source.patches, target.patches))
-
-        def odds(first: Tensor, second: Tensor) -> Tensor:
-            rows, columns = torch.searchsorted(source.kept, first), torch.searchsorted(target.kept, second)
-            return self.matcher.fine.scores(fine[0].take(rows), fine[1].take(columns))
-
+        odds = Odds(self.matcher.fine, fine, (source.kept, target.kept))
         return Matches(source.kept[found.source], target.kept[found.target], found.scores, found.patches), odds
 
     def _fuse(self, frame: Features, residual: Tensor | None) -> tuple[Tensor, Tensor]:

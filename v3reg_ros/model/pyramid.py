@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 
+from v3reg_ros.geometry.linalg import identity
 from v3reg_ros.geometry.neighbours import gather, nearest
+from v3reg_ros.geometry.padding import constant, indices_of, live, masked, trim, within
 from v3reg_ros.geometry.surface import Surface
 from v3reg_ros.geometry.voxels import downsample, pool
+from v3reg_ros.graphs import graphed
 from v3reg_ros.model import descriptor
 from v3reg_ros.model.config import KPConvConfig
 from v3reg_ros.model.neighbourhood import Neighbourhood, PointPairs
 
 _FEWEST_ABOVE_GROUND = 32
+# For each fine point; the second over the squared spacing.
+_USUAL_MIDDLE, _USUAL_COARSE = 0.5, 3.0
 
 
 @dataclass(frozen=True)
@@ -47,13 +52,17 @@ class Pyramid:
 
     @classmethod
     def build(cls, surface: Surface, config: KPConvConfig, patch_size: int) -> Pyramid:
-        # Ground rings move with the sensor, so they vote for "no motion".
-        keep = ~surface.ground | ((~surface.ground).sum() < _FEWEST_ABOVE_GROUND)
-        kept, voxel = keep.nonzero()[:, 0], surface.voxel
-        oriented = torch.cat([surface.points, surface.normals], dim=1)
-        fine = gather(oriented, kept)
-        middle, parent = _thin(fine, 2 * voxel)
-        coarse, grandparent = _thin(middle, config.spacing * voxel)
+        levels = _Levels.of(surface, config)
+        middle = trim(levels.middle, _USUAL_MIDDLE * len(levels.fine))
+        coarse = trim(levels.coarse, _USUAL_COARSE * len(levels.fine) / config.spacing**2)
+        levels = replace(levels, middle=middle, coarse=coarse, grandparent=levels.grandparent[: len(middle)])
+        return cls._of(surface, levels, config, patch_size)
+
+    @classmethod
+    @graphed
+    def _of(cls, surface: Surface, levels: _Levels, config: KPConvConfig, patch_size: int) -> Pyramid:
+        voxel, kept, fine, middle, coarse = surface.voxel, levels.kept, levels.fine, levels.middle, levels.coarse
+        parent, grandparent = within(levels.parent, middle), within(levels.grandparent, coarse)
         up = _up(surface)
 
         def pairs(queries: Tensor, cloud: Tensor, spacing: float) -> PointPairs:
@@ -65,13 +74,14 @@ class Pyramid:
         finer: tuple[Stage, ...] = ()
         below = None
         if len(config.widths) == 4:
-            dense = torch.cat([surface.dense, gather(surface.normals, surface.parent)], dim=1)[keep[surface.parent]]
+            dense = torch.cat([surface.dense, gather(surface.normals, surface.parent)], dim=1)
+            dense = gather(dense, indices_of(levels.keep[surface.parent])[0])
             finer = (Stage(near(dense, dense, 0.5), None, nearest(dense[:, :3], fine[:, :3], 1)[1][:, 0]),)
             below = near(fine, dense, 0.5)
-        known = surface.neighbours[1].shape == (len(fine), config.neighbours)
-        fine_pairs = (
-            PointPairs.of(fine, fine, *surface.neighbours, config.radius * voxel) if known else pairs(fine, fine, 1)
-        )
+        if surface.neighbours and surface.neighbours[1].shape[1] == config.neighbours:
+            fine_pairs = PointPairs.of(fine, fine, *surface.neighbours, config.radius * voxel)
+        else:
+            fine_pairs = pairs(fine, fine, 1)
         middle_pairs = pairs(middle, middle, 2)
         stages = (
             Stage(fine_pairs.neighbourhood(config.axes, up), below, parent),
@@ -90,6 +100,32 @@ class Pyramid:
         return nn.functional.embedding_bag(self.patches[:, :count], features, mode="mean")
 
 
+@dataclass(frozen=True)
+class _Levels:
+    """fine, middle, coarse: points with normals. keep: (N,) bool, and kept: indices, of the surface's that are fine."""
+
+    keep: Tensor
+    kept: Tensor
+    fine: Tensor
+    middle: Tensor
+    coarse: Tensor
+    parent: Tensor
+    grandparent: Tensor
+
+    @classmethod
+    @graphed
+    def of(cls, surface: Surface, config: KPConvConfig) -> _Levels:
+        rows = live(surface.points)
+        # Ground rings move with the sensor, so they vote for "no motion".
+        above = masked(~surface.ground, rows, False)
+        keep = masked(above | (above.sum() < _FEWEST_ABOVE_GROUND), rows, False)
+        kept = indices_of(keep)[0]
+        fine = gather(torch.cat([surface.points, surface.normals], dim=1), kept)
+        middle, parent = _thin(fine, 2 * surface.voxel)
+        coarse, grandparent = _thin(middle, config.spacing * surface.voxel)
+        return cls(keep, kept, fine, middle, coarse, parent, grandparent)
+
+
 def _thin(oriented: Tensor, spacing: float) -> tuple[Tensor, Tensor]:
     points, parent = downsample(oriented[:, :3], spacing)
     return torch.cat([points, nn.functional.normalize(pool(oriented[:, 3:], parent, len(points)), dim=1)], 1), parent
@@ -98,7 +134,7 @@ def _thin(oriented: Tensor, spacing: float) -> tuple[Tensor, Tensor]:
 def _up(surface: Surface) -> Tensor:
     """(3,) the ground's normal. With no ground, the working frame's own up."""
     total = surface.ground.to(surface.normals) @ surface.normals
-    return nn.functional.normalize(total + total.new_tensor([0, -1e-3, 0]), dim=0)
+    return nn.functional.normalize(total + constant((0, -1e-3, 0), total), dim=0)
 
 
 def _ground_level(surface: Surface, points: Tensor, up: Tensor) -> Tensor:
@@ -106,6 +142,6 @@ def _ground_level(surface: Surface, points: Tensor, up: Tensor) -> Tensor:
 
     It is the lowest of several ground points, because where the road is hidden the lowest leaves pass for ground.
     """
-    ground = surface.points[surface.ground | ~surface.ground.any()]
-    flatten = torch.eye(3, device=up.device) - up[:, None] * up
+    ground = gather(surface.points, indices_of(surface.ground | ~surface.ground.any())[0])
+    flatten = identity(3, up) - up[:, None] * up
     return gather(ground @ up, nearest(points @ flatten, ground @ flatten, 8)[1]).amin(1)

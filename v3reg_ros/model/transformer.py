@@ -1,11 +1,14 @@
 """Self- and cross-attention over superpoints, with 2D and 3D positions (eq. 12 and 13)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
+from v3reg_ros.geometry.padding import Live
 from v3reg_ros.model.config import TransformerConfig
 from v3reg_ros.model.experts import Experts
 from v3reg_ros.model.layers import zero_linear
@@ -28,6 +31,12 @@ class Layout:
     view: Tensor
     position: Tensor | None
     routing: Tensor | None
+    live: Live = None
+
+    @cached_property
+    def absence(self) -> Tensor | None:
+        """(S,) what attention adds to its scores so as to pass over the padding."""
+        return None if self.live is None else self.live.to(self.points).log()
 
 
 @dataclass(frozen=True)
@@ -73,8 +82,10 @@ def attend_within(q: Tensor, k: Tensor, v: Tensor, rotary: Rotary | None, bias: 
     return (scores if bias is None else scores.add_(bias)).softmax(-1) @ v
 
 
-def attend_across(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    return nn.functional.scaled_dot_product_attention(q[None], k[None], v[None])[0]
+def attend_across(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
+    """bias: (S',) for each key."""
+    mask = None if bias is None else bias.view(1, 1, 1, -1)
+    return nn.functional.scaled_dot_product_attention(q[None], k[None], v[None], mask)[0]
 
 
 class Attention(nn.Module):
@@ -129,9 +140,7 @@ class Transformer(nn.Module):
         """Superpoint features (S, width) of both frames, updated."""
         both, counts = torch.cat([source, target]), [len(source), len(target)]
         rotaries = [self._rotary(layout) for layout in layouts]
-        biases = [
-            self.geometric(layout).unbind() if self.geometric else [None] * len(self.within) for layout in layouts
-        ]
+        biases = [self._biases(layout) for layout in layouts]
         routings = [layout.routing for layout in layouts if layout.routing is not None]
         features = self.enter(both)
         for block in range(self.config.blocks):
@@ -140,10 +149,20 @@ class Transformer(nn.Module):
             attended = [attend_within(q, k, v, rotary, bias[block]) for (q, k, v), rotary, bias in frames]
             features = within.update(features, attended, None)
             a, b = across.project(features, counts)
-            attended = [attend_across(a[0], b[1], b[2]), attend_across(b[0], a[1], a[2])]
+            attended = [
+                attend_across(a[0], b[1], b[2], layouts[1].absence),
+                attend_across(b[0], a[1], a[2], layouts[0].absence),
+            ]
             features = across.update(features, attended, torch.cat(routings)[:, block] if routings else None)
         source, target = (both + self.leave(features)).split(counts)
         return source, target
+
+    def _biases(self, layout: Layout) -> Sequence[Tensor | None]:
+        """For each block's self-attention."""
+        if self.geometric is None:
+            return [layout.absence] * len(self.within)
+        term = self.geometric(layout)
+        return (term if layout.absence is None else term + layout.absence).unbind()
 
     def _rotary(self, layout: Layout) -> Rotary | None:
         if layout.position is None or not self.config.rope:

@@ -10,8 +10,12 @@ import itertools
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from v3reg_ros.geometry.linalg import frame_of
+from v3reg_ros.geometry.padding import constant, strided
 
 _SEEDS = 40
 _NORMALS = 2500
@@ -23,14 +27,12 @@ _HALF_SUPPORT = 100
 # Things stand square to each other less reliably than parallel.
 _SQUARE_WEIGHT = 0.2
 
-_AXIS_SWAPS = torch.stack(
-    [
-        torch.eye(3)[list(order)] * torch.tensor(signs)
-        for order in itertools.permutations(range(3))
-        for signs in itertools.product((1, -1), repeat=3)
-    ]
+_QUARTER_TURNS = tuple(
+    tuple(map(tuple, swap.tolist()))
+    for order in itertools.permutations(range(3))
+    for signs in itertools.product((1, -1), repeat=3)
+    if np.linalg.det(swap := np.eye(3)[list(order)] * signs) > 0
 )
-_QUARTER_TURNS = _AXIS_SWAPS[torch.linalg.det(_AXIS_SWAPS) > 0]
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,10 @@ class Directions:
     frame: Tensor
 
     @classmethod
-    def find(cls, normals: Tensor) -> Directions:
-        """The modes of unit normals (N, 3), by mean shift."""
-        normals = normals[:: len(normals) // _NORMALS + 1]
-        axes = normals[:: len(normals) // _SEEDS + 1]
+    def find(cls, normals: Tensor, size: float) -> Directions:
+        """The modes of the first `size` unit normals (N, 3), by mean shift."""
+        normals = strided(normals, size, _NORMALS)
+        axes = strided(normals, -(-size // (size // _NORMALS + 1)), _SEEDS)
         for width in (3, 2, 1.5, 1, 1, 1):
             cosines = axes @ normals.T
             kernel = (cosines.abs() - 1).div_((width * _KERNEL) ** 2).clamp_min_(-30).exp_()
@@ -59,14 +61,13 @@ class Directions:
         axes, weights = axes[best], support.square() / (support.square() + _HALF_SUPPORT**2)
         slant = (axes @ axes.T).abs()
         pair = (weights[:, None] * weights * (1.01 - (4 * slant).clamp_max(1)) + 1e-6 * (1 - slant)).triu(1).argmax()
-        # QR gives a whole frame even when there is only one direction.
-        frame = torch.linalg.qr(axes[torch.stack([pair // len(axes), pair % len(axes)])].T, mode="complete").Q
-        return cls(axes, weights, frame * torch.linalg.det(frame).sign())
+        first, second = axes[torch.stack([pair // len(axes), pair % len(axes)])]
+        return cls(axes, weights, frame_of(first, second))
 
 
 def quarter_turns(source: Directions, target: Directions) -> Tensor:
     """The 24 rotations (24, 3, 3) that lay the source's main axes along the target's."""
-    return target.frame @ _QUARTER_TURNS.to(target.frame) @ source.frame.T
+    return target.frame @ constant(_QUARTER_TURNS, target.frame) @ source.frame.T
 
 
 @dataclass(frozen=True)

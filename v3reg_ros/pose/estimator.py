@@ -11,12 +11,11 @@ from v3reg_ros.config import PoseConfig
 from v3reg_ros.pose.calibration import Calibration, Coefficients
 from v3reg_ros.pose.judgement import Verdict, judge, judge_tracked
 from v3reg_ros.pose.pair import Pair
-from v3reg_ros.pose.search import Candidates, Ranking, examine, propose, rematch, settle, shortlist
+from v3reg_ros.pose.search import Candidates, Ranking, examine, follow, propose, rematch, shortlist
 from v3reg_ros.registration import Reason
 from v3reg_ros.stopwatch import Stopwatch
 
 _PROMISING = 0.03  # confidence
-_TRACKING_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Estimator:
 
         def decide(finalists: Tensor) -> tuple[Candidates, Verdict]:
             with watch.stage("refine"):
-                found = examine(finalists, pair)
+                found = examine(finalists, pair, 2 * self.config.finalists)
             with watch.stage("judge"):
                 return found, judge(found, pair, self.coefficients(pair), self.config.min_confidence, self.voxel)
 
@@ -58,7 +57,7 @@ class Estimator:
     def follow(self, pair: Pair, prior: Tensor, watch: Stopwatch) -> Verdict:
         """The pose that a prior (4, 4) refines to, with no matches."""
         with watch.stage("refine"):
-            found = examine(settle(prior[None], pair, 1000, _TRACKING_STEPS), pair)
+            found = follow(prior, pair)
         with watch.stage("judge"):
             return judge_tracked(found, pair, self.coefficients(pair), self.config.min_confidence)
 

@@ -10,7 +10,7 @@ from v3reg_ros.geometry.se3 import procrustes, separation
 from v3reg_ros.geometry.sorting import unique
 from v3reg_ros.pose.pair import Pair
 
-_PATCH_POSES = 12
+PATCH_POSES = 12
 
 
 def patch_poses(source: Tensor, target: Tensor, scores: Tensor, patches: Tensor, count: int) -> Tensor:
@@ -43,7 +43,7 @@ def consensus_poses(pair: Pair, config: PoseConfig) -> Tensor:
     source, target, scores, patches = (
         it[: config.matches] for it in (pair.first, pair.second, pair.scores, pair.patches)
     )
-    local = patch_poses(source[:, :3], target[:, :3], scores, patches, _PATCH_POSES)
+    local = patch_poses(source[:, :3], target[:, :3], scores, patches, PATCH_POSES)
     local = refit(local, source[:, :3], target[:, :3], scores, 2 * pair.voxel, 1)
     return torch.cat([consistent_poses(source, target, config.consensus_poses, 1.3 * pair.voxel), local])
 
@@ -51,7 +51,7 @@ def consensus_poses(pair: Pair, config: PoseConfig) -> Tensor:
 def best_distinct(T: Tensor, extent: Tensor, apart: float, count: int) -> Tensor:
     """Indices of up to `count` of the ranked poses, each `apart` from all better ones by `separation`."""
     free = np.ones(len(T), bool)
-    distinct = (separation(T, extent) >= apart).cpu().numpy()
+    distinct = (separation(T, extent) >= apart).numpy()
     chosen: list[int] = []
     for index in range(len(T)):
         if free[index] and len(chosen) < count:

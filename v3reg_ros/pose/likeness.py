@@ -5,7 +5,6 @@ Its best matches crowd into a few patches. This covers both frames evenly, so th
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,11 +12,14 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.geometry.neighbours import gather
+from v3reg_ros.geometry.padding import count_of, live, masked, trim
 from v3reg_ros.geometry.sorting import largest
 from v3reg_ros.geometry.voxels import downsample
+from v3reg_ros.graphs import graphed
 
 # In voxels, up to this many points. That leaves a few hundred places, and each can be compared with each.
 _SPACING, _POINTS = 2.5, 2600
+_USUAL_PLACES = 0.4  # for each of those points
 _SOFTNESS = 3.0  # log odds
 _LOOKALIKES = 14
 
@@ -38,14 +40,23 @@ class Places:
     @classmethod
     def build(cls, oriented: Tensor, matched: Tensor, voxel: float) -> Places:
         """oriented: (N, 6) a surface's points. matched: (n,) the indices of those that the network runs on."""
+        found = cls._untrimmed(oriented, matched, voxel)
+        places = trim(found.oriented, _USUAL_PLACES * min(len(matched), 1.5 * _POINTS))
+        return cls(found.centres[: len(places)], places, found.of_point.clamp_max(len(places)))
+
+    @classmethod
+    @graphed
+    def _untrimmed(cls, oriented: Tensor, matched: Tensor, voxel: float) -> Places:
         points, count = gather(oriented[:, :3], matched), len(matched)
-        means, place = downsample(points, _SPACING * voxel * math.sqrt(max(1, count / _POINTS)))
+        crowding = torch.as_tensor(count_of(live(points), count) / _POINTS, device=points.device).clamp_min(1)
+        means, place = downsample(points, _SPACING * voxel * crowding.sqrt())
         # The mean of a place with a corner in it lies off the surface, so its nearest point stands for it.
         gaps = (points - gather(means, place)).square().sum(1).mul(1000 / voxel**2).long()
         entries = gaps * count + torch.arange(count, device=gaps.device)
-        centres = entries.new_zeros(len(means)).scatter_reduce_(0, place, entries, "amin", include_self=False) % count
+        centres = entries.new_full((len(means),), count - 1)
+        centres = matched[centres.scatter_reduce_(0, place, entries, "amin", include_self=False) % count]
         of_point = place.new_full((len(oriented),), len(means)).index_copy_(0, matched, place)
-        return cls(matched[centres], gather(oriented, matched[centres]), of_point)
+        return cls(centres, gather(oriented, centres), of_point)
 
 
 @dataclass(frozen=True)
@@ -62,11 +73,13 @@ class Likeness:
 
     @classmethod
     def of(cls, source: Places, target: Places, odds: Odds) -> Likeness:
-        scores = odds(source.centres, target.centres)
+        rows, columns = live(source.oriented), live(target.oriented)
+        scores = masked(masked(odds(source.centres, target.centres), rows, -torch.inf).T, columns, -torch.inf).T
         scores = (scores - scores.amax()).div_(_SOFTNESS).clamp_min_(-60)
         kernel = scores.exp()
-        rows, columns = (kernel.mean(axis, keepdim=True).log_().div_(2) for axis in (1, 0))
-        return cls(source, target, torch.nn.functional.pad(scores.sub_(rows).sub_(columns), (0, 1, 0, 1)), odds)
+        for axis, others in ((1, columns), (0, rows)):
+            scores.sub_(kernel.sum(axis, keepdim=True).div_(count_of(others, kernel.shape[axis])).log_(), alpha=0.5)
+        return cls(source, target, torch.nn.functional.pad(scores, (0, 1, 0, 1)), odds)
 
     def between(self, first: Tensor, second: Tensor) -> Tensor:
         """(n,) for indices (n,) of the source's and the target's points."""
@@ -78,4 +91,5 @@ class Likeness:
         best = largest(self.table[:-1, :-1], min(_LOOKALIKES, len(self.target.centres)))
         first = self.source.oriented.repeat_interleave(best.shape[1], dim=0)
         weights = self.table.gather(1, best).flatten().exp()
-        return first, gather(self.target.oriented, best.flatten()), weights / weights.mean()
+        mean = weights.sum() / count_of(live(first), len(first))
+        return first, gather(self.target.oriented, best.flatten()), weights / mean

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.geometry.channels import cross, dot
+from v3reg_ros.geometry.padding import constant
 from v3reg_ros.geometry.se3 import apply
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Surfels
@@ -21,6 +22,7 @@ _PATCHES = 40
 # A patch has `_SIDE` samples a side, `_STEP` voxels apart, and is looked for `_SEARCH` steps each way.
 _SIDE, _SEARCH, _STEP = 12, 3, 0.125
 _CLEARANCE = 1.0  # voxels
+_CORNERS = ((1, 1), (1, -1), (-1, -1), (-1, 1))
 _FLAT = 0.9  # cosine
 # Slopes of log brightness over one step: this faint is noise, and from this strong a mark must show in both images.
 _FAINT, _STRONG = 0.002, 0.03
@@ -42,8 +44,9 @@ def compare_marks(T: Tensor, pair: Pair, shared: Surfels) -> tuple[Tensor, Tenso
     a = _slopes(pair.source.pictures, centres, step, _SIDE)
     b = _slopes(pair.target.pictures, apply(T, centres), step @ T[:3, :3].T, _SIDE + 2 * _SEARCH)
     a = (a - a.mean((2, 3), keepdim=True)).flatten(2)
-    energies, directions = torch.linalg.eigh(a @ a.mT / _SIDE**2)
-    a, b = directions.mT @ a, (directions.mT @ b.flatten(2)).view_as(b)
+    directions = _weak_and_strong(a @ a.mT)
+    a, b = directions @ a, (directions @ b.flatten(2)).view_as(b)
+    energies = a.square().mean(-1)
     # (patches, the weak and the strong direction, shifts)
     kernels = a.reshape(-1, 1, _SIDE, _SIDE) / _SIDE**2
     products = torch.conv2d(b.flatten(0, 1), kernels, groups=len(kernels)).view(len(b), 2, -1)
@@ -59,16 +62,22 @@ def compare_marks(T: Tensor, pair: Pair, shared: Surfels) -> tuple[Tensor, Tenso
     return (usable * same.clamp(0, 1)).sum(), strong @ other.clamp(0, 1), strong.sum()
 
 
+def _weak_and_strong(moments: Tensor) -> Tensor:
+    """The eigenvectors of symmetric matrices (K, 2, 2), as rows, the lesser first."""
+    angle = torch.atan2(2 * moments[:, 0, 1], moments[:, 0, 0] - moments[:, 1, 1]) / 2
+    return (angle[:, None, None] + constant(((torch.pi / 2, 0), (0, -torch.pi / 2)), angle)).cos()
+
+
 def _busiest_flat_places(T: Tensor, pair: Pair, shared: Surfels) -> tuple[Tensor, Tensor, Tensor]:
     """Centres (K, 3) and tangent axes (K, 2, 3) in the source's frame, and whether each (K,) is flat and seen whole."""
     target, normal = pair.target, shared.normal
     along = cross(normal, shared.gradient + 1e-6)
     along = along * dot(along, along).clamp_min(1e-20).rsqrt()
     centres, axes = shared.position.T, torch.stack([along, cross(normal, along)]).permute(2, 0, 1)
-    corners = centres[:, None] + T.new_tensor([[1, 1], [1, -1], [-1, -1], [-1, 1]]) * (_CLEARANCE * pair.voxel) @ axes
+    corners = centres[:, None] + constant(_CORNERS, T) * (_CLEARANCE * pair.voxel) @ axes
     moved = apply(T, corners)
-    around = target.coarse.take(target.coarse.field.lookup(moved.movedim(-1, 0)))
-    found = target.dense.take(target.dense.field.lookup(apply(T, centres).T))
+    around = target.coarse.take(target.coarse.lookup(moved.movedim(-1, 0)))
+    found = target.dense.take(target.dense.lookup(apply(T, centres).T))
     usable = dot(around.normal, found.normal[..., None]).amin(1) > _FLAT
     for pictures, points in ((pair.source.pictures, corners), (target.pictures, moved)):
         usable &= torch.stack([picture.shows(points, pair.voxel / 2).all(1) for picture in pictures]).any(0)

@@ -8,6 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.padding import larger
 from v3reg_ros.pose.likeness import Likeness
 from v3reg_ros.pose.scene import Scene
 
@@ -18,7 +19,7 @@ _VOTING_MATCHES, _MATCH_WEIGHT = 1200, 0.7
 @dataclass(frozen=True)
 class Pair:
     """first, second: (M, 6) the matched points with normals, best first. scores, patches: (M,).
-    likeness: None while tracking.
+    Padding scores 0, and its second point is far away. likeness: None while tracking.
     """
 
     source: Scene
@@ -32,12 +33,12 @@ class Pair:
     @classmethod
     def unmatched(cls, source: Scene, target: Scene) -> Pair:
         none = source.oriented[:0]
-        return cls(source, target, none, none, none[:, 0], none[:, 0].long(), None)
+        return cls(source, target.as_target, none, none, none[:, 0], none[:, 0].long(), None)
 
-    @property
+    @cached_property
     def voxel(self) -> float:
         """The scale of every tolerance."""
-        return max(self.source.voxel, self.target.voxel)
+        return larger(self.source.voxel, self.target.voxel)
 
     @property
     def kind(self) -> str:

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.geometry.channels import columns, cross, dot, move, turn
+from v3reg_ros.geometry.linalg import solve
+from v3reg_ros.geometry.padding import constant
 from v3reg_ros.geometry.se3 import rotation, turn_about
 from v3reg_ros.pose.directions import Alignment
 from v3reg_ros.pose.pair import Pair
@@ -41,13 +43,13 @@ class Residuals:
     @classmethod
     def of(cls, T: Tensor, source: Surfels, target: Layer, voxel: float, slack: float) -> Residuals:
         position, normal, slope = move(T, source.position), turn(T, source.normal), turn(T, source.gradient)
-        found = target.take(target.field.lookup(position))
+        found = target.take(target.lookup(position))
         offset = position - found.position
         usable = dot(offset, offset).lt_((2 * target.spacing) ** 2) * dot(normal, found.normal).gt_(_FACING)
         own = torch.cat([normal / (_GAP_NOISE * voxel), slope / _DETAIL_NOISE], dim=-1)
         other = torch.cat([found.normal / (_GAP_NOISE * voxel), found.gradient / _DETAIL_NOISE], dim=-1)
         values = dot(own + other, offset.repeat(1, 1, 2)).div_(2)
-        values[:, usable.shape[1] :] += (found.detail - source.detail) / _DETAIL_NOISE
+        values[:, usable.shape[1] :].add_(found.detail - source.detail, alpha=1 / _DETAIL_NOISE)
         close, alike = (values / slack).square_().add_(1).reciprocal_().chunk(2, dim=-1)
         weights = torch.cat([close, alike.square() * found.seen * source.seen], dim=-1) * (usable * close).repeat(1, 2)
         centre = (position * usable).sum(-1) / usable.sum(-1).clamp_min(1)
@@ -70,7 +72,7 @@ def near_overlap(T: Tensor, source: Layer, target: Layer, candidates: int, count
 def refine(T: Tensor, pair: Pair, source: Surfels, target: Layer, steps: int, first_slack: float) -> Tensor:
     """Improve poses (H, 4, 4), each on its own source surfels (15, H, n)."""
     voxel, count = pair.voxel, source.data.shape[-1]
-    damping = _DAMPING * T.new_tensor([voxel**-2] * 3 + [25.0] * 3).diag()
+    damping = _DAMPING * (constant((1, 1, 1, 0, 0, 0), T) / voxel**2 + constant((0, 0, 0, 25, 25, 25), T)).diag()
     for step in range(steps):
         slack = first_slack + (_LAST_SLACK - first_slack) * step / max(1, steps - 1)
         residuals = Residuals.of(T, source, target, voxel, slack)
@@ -80,7 +82,7 @@ def refine(T: Tensor, pair: Pair, source: Surfels, target: Layer, steps: int, fi
         alignment = Alignment.of(T, pair.source.directions, pair.target.directions, _DIRECTION_NOISE * slack)
         for total, term in zip((hessian[:, 3:, 3:], gradient[:, 3:]), alignment.equations(), strict=True):
             total.add_(term, alpha=_DIRECTION_WEIGHT * count)
-        twist = -torch.linalg.solve_ex(hessian, gradient).result
+        twist = -solve(hessian, gradient)
         T = turn_about(rotation(twist[:, 3:]), residuals.centre, twist[:, :3]) @ T
     return T
 
@@ -95,5 +97,5 @@ def information(T: Tensor, pair: Pair, source: Surfels, target: Layer) -> tuple[
     product = (residuals.jacobian(residuals.own) * residuals.weights[:, None]) @ residuals.jacobian(residuals.other).mT
     hessian = (product + product.mT) / (2 * source.data.shape[-1])
     alignment = Alignment.of(T, pair.source.directions, pair.target.directions, _DIRECTION_NOISE * _LAST_SLACK)
-    hessian[:, 3:, 3:] += _DIRECTION_WEIGHT * alignment.equations()[0]
+    hessian[:, 3:, 3:].add_(alignment.equations()[0], alpha=_DIRECTION_WEIGHT)
     return hessian, residuals.centre

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -11,9 +11,11 @@ from torch import Tensor
 
 from v3reg_ros.geometry.channels import columns, dot
 from v3reg_ros.geometry.neighbours import NearestField, gather
+from v3reg_ros.geometry.padding import live, masked
 from v3reg_ros.geometry.range_map import RangeMap
 from v3reg_ros.geometry.se3 import extent_of
 from v3reg_ros.geometry.surface import Surface
+from v3reg_ros.graphs import graphed
 from v3reg_ros.pose.directions import Directions
 from v3reg_ros.pose.shading import Picture, Shading, shade
 
@@ -61,31 +63,32 @@ class Surfels:
 
 @dataclass(frozen=True)
 class Layer:
-    """surfels: (15, N), `spacing` apart. parent: (N,) each one's point of the surface."""
+    """surfels: (15, N), `spacing` apart, of which `size` are not padding. parent: (N,) each one's point of the surface.
+    field: only a target has one.
+    """
 
     surfels: Tensor
     parent: Tensor
     spacing: float
-
-    @cached_property
-    def field(self) -> NearestField:
-        """Built on first use, because only a target needs one."""
-        return NearestField.build(self.surfels[:3].T, self.spacing)
-
-    def __len__(self) -> int:
-        return self.surfels.shape[1]
+    size: float
+    field: NearestField | None = None
 
     def take(self, indices: Tensor) -> Surfels:
         return Surfels(columns(self.surfels, indices))
 
     def sample(self, count: int) -> Tensor:
-        """Up to `count` indices, spread evenly."""
-        count = min(count, len(self))
-        return torch.arange(count, device=self.surfels.device) * len(self) // count
+        """Up to `count` indices, spread evenly. Padded, a small layer gives some twice."""
+        count = min(count, self.surfels.shape[1])
+        return (torch.arange(0.5, count, device=self.surfels.device) * (self.size / count)).long()
+
+    def lookup(self, positions: Tensor) -> Tensor:
+        """For positions (3, ...), a surfel near each. Far ones get any surfel."""
+        assert self.field is not None
+        return self.field.lookup(positions)
 
     def nearest(self, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """For positions (3, ...): a surfel near each, and its squared distance. Far ones get any surfel."""
-        index = self.field.lookup(positions)
+        """`lookup`, with the squared distances."""
+        index = self.lookup(positions)
         offset = columns(self.surfels[:3], index).sub_(positions)
         return index, dot(offset, offset)
 
@@ -107,34 +110,56 @@ class Scene:
 
     @classmethod
     def build(cls, surface: Surface, views: Sequence[Shading], ranges: RangeMap, located: bool) -> Scene:
-        def layer(points: Tensor, parent: Tensor, spacing: float) -> Layer:
-            normals, upright = gather(surface.normals, parent), gather(~surface.ground, parent).float()[None]
+        scene, seen = cls._shaded(surface, tuple(views), ranges, located)
+        return scene if seen >= _FEWEST_SEEN else replace(scene, pictures=())
+
+    @classmethod
+    @graphed
+    def _shaded(
+        cls, surface: Surface, views: Sequence[Shading], ranges: RangeMap, located: bool
+    ) -> tuple[Scene, Tensor]:
+        """With the number of its coarse points that a camera sees."""
+        above = masked(~surface.ground, live(surface.points), False).float()
+
+        def layer(points: Tensor, parent: Tensor, spacing: float, size: float) -> Layer:
+            normals, upright = gather(surface.normals, parent), gather(above, parent)[None]
             # A road is seen too flat for its markings to be placed, and they repeat.
             shading = shade(points, normals, views, _BLUR * spacing) * upright
             surfels = torch.cat([points.T, normals.T, shading, upright])
-            return Layer(surfels, parent.int(), spacing)
+            return Layer(surfels, parent.int(), spacing, size)
 
         own = torch.arange(len(surface.points), device=surface.points.device)
-        coarse = layer(surface.points, own, surface.voxel)
-        has_image = bool(Surfels(coarse.surfels).seen.sum() >= _FEWEST_SEEN)
+        coarse = layer(surface.points, own, surface.voxel, surface.sizes[0])
         return cls(
             coarse=coarse,
-            dense=layer(surface.dense, surface.parent, surface.voxel / 2),
+            dense=layer(surface.dense, surface.parent, surface.voxel / 2, surface.sizes[1]),
             oriented=torch.cat([surface.points, surface.normals], dim=1),
-            pictures=tuple(view.picture for view in views if has_image),
+            pictures=tuple(view.picture for view in views),
             free_space=ranges.eroded(),
             located=located,
-            directions=Directions.find(surface.normals),
-        )
+            directions=Directions.find(surface.normals, coarse.size),
+        ), Surfels(coarse.surfels).seen.sum()
 
     @property
     def voxel(self) -> float:
         return self.coarse.spacing
 
-    @property
+    @cached_property
+    def as_target(self) -> Scene:
+        """The same, with the fields that finding points on it takes."""
+        return replace(self, coarse=_with_field(self.coarse), dense=_with_field(self.dense))
+
+    @cached_property
     def points(self) -> Tensor:
-        return self.oriented[:, :3]
+        """(N, 3) on the host, without padding."""
+        return self.oriented.cpu()[: int(self.coarse.size), :3]
 
     @cached_property
     def extent(self) -> Tensor:
+        """On the host."""
         return extent_of(self.points)
+
+
+@graphed
+def _with_field(layer: Layer) -> Layer:
+    return replace(layer, field=NearestField.build(layer.surfels[:3].T, layer.spacing))

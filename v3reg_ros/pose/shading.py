@@ -1,5 +1,7 @@
 """Brightness and colour at each point, and how brightness changes along the surface."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,26 +50,35 @@ class Picture:
         return inside & ((distance - seen).abs() < tolerance + _RANGE_NOISE * distance)
 
 
+@dataclass(frozen=True)
 class Shading:
-    """One image as a pyramid of log brightness, which turns a change of exposure into an offset."""
+    """One image as a pyramid of log brightness, which turns a change of exposure into an offset.
 
-    def __init__(self, image: np.ndarray, projector: Projector) -> None:
-        self.projector = projector
+    octaves: (3, H, W) each, with its two slopes. color: (3, h, w) tone and hue. All are on the host.
+    """
+
+    projector: Projector
+    octaves: tuple[Tensor, ...]
+    color: Tensor
+
+    @classmethod
+    def build(cls, image: np.ndarray, projector: Projector) -> Shading:
         image = _shrunk(image, _PIXELS)
-        level, self.width = _logarithm(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)), image.shape[1]
-        self.octaves = []
+        level, octaves = _logarithm(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)), []
         for _ in range(_OCTAVES):
-            level = cv2.GaussianBlur(level, (5, 5), 0.9, borderType=cv2.BORDER_REPLICATE)
             height, width = level.shape
-            slopes = [
-                cv2.Sobel(level, -1, *axis, ksize=1, scale=pixels / 4, borderType=cv2.BORDER_REPLICATE)
-                for axis, pixels in (((1, 0), width), ((0, 1), height))
-            ]
-            self.octaves.append(torch.from_numpy(np.stack([level, *slopes])).to(projector.matrix.device))
-            level = cv2.resize(level, ((width + 1) // 2, (height + 1) // 2), interpolation=cv2.INTER_AREA)
+            octave = np.empty((3, height, width), np.float32)
+            cv2.GaussianBlur(level, (5, 5), 0.9, octave[0], borderType=cv2.BORDER_REPLICATE)
+            for slope, axis, pixels in ((octave[1], (1, 0), width), (octave[2], (0, 1), height)):
+                cv2.Sobel(octave[0], -1, *axis, slope, ksize=1, scale=pixels / 4, borderType=cv2.BORDER_REPLICATE)
+            octaves.append(torch.from_numpy(octave))
+            level = cv2.resize(octave[0], ((width + 1) // 2, (height + 1) // 2), interpolation=cv2.INTER_AREA)
         color = _TONE_AND_HUE @ _logarithm(_shrunk(image, _COLOR_PIXELS)).transpose(0, 2, 1)
-        self.color = torch.from_numpy(color.transpose(1, 0, 2).copy()).to(projector.matrix.device)
-        self.picture = Picture(projector, self.octaves[0][:1].clone())
+        return cls(projector, tuple(octaves), torch.from_numpy(color.transpose(1, 0, 2).copy()))
+
+    @property
+    def picture(self) -> Picture:
+        return Picture(self.projector, self.octaves[0][:1].clone())
 
     def at(self, points: Tensor, blur: float) -> tuple[Tensor, Tensor]:
         """Detail, its gradient and colour (7, N) at points (N, 3), and how central each is (N,), or 0 if unseen.
@@ -76,7 +87,7 @@ class Shading:
         """
         coordinates, depth, centrality = self.projector.project(points)
         matrix = self.projector.matrix[:, :3]
-        focal = torch.linalg.cross(matrix[0], matrix[2]).norm() * self.width / 2
+        focal = torch.linalg.cross(matrix[0], matrix[2]).norm() * (self.octaves[0].shape[2] / 2)
         octave = (blur * focal / depth).log2()
         levels = torch.arange(_OCTAVES, device=points.device)[:, None]
 

@@ -7,6 +7,8 @@ seldom proposed, so it is looked for here.
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.neighbours import gather
+from v3reg_ros.geometry.padding import constant
 from v3reg_ros.geometry.se3 import rotation, turn_about
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Surfels
@@ -24,10 +26,11 @@ def twins(T: Tensor, pair: Pair, shared: Surfels) -> tuple[Tensor, Tensor]:
     frame = pair.source.directions.frame
     local, level = frame.T @ shared.position, (frame.T @ shared.normal).abs() > _LEVEL
     main = level.sum(1).argmax()
-    floor = local[main].masked_fill(~level[main], torch.nan).nanmedian()
-    standing = (local[main] - floor).abs() > _OFF_THE_PLANE * pair.voxel
-    ranks = (standing.sum() * T.new_tensor([_OUTLIERS, 1 - _OUTLIERS])).long()
+    heights = gather(local, main)
+    floor = heights.masked_fill(~gather(level, main), torch.nan).nanmedian(0).values
+    standing = (heights - floor).abs() > _OFF_THE_PLANE * pair.voxel
+    ranks = (standing.sum() * constant((_OUTLIERS, 1 - _OUTLIERS), T)).long()
     ends = local.masked_fill(~standing, torch.inf).sort().values[:, ranks]
     quarters = torch.arange(1, 4, device=T.device)[:, None] * (torch.pi / 2)
-    turns = turn_about(rotation(quarters * frame.T[main]), frame @ ends.mean(1).nan_to_num(posinf=0))
+    turns = turn_about(rotation(quarters * gather(frame.T, main)), frame @ ends.mean(1).nan_to_num(posinf=0))
     return T @ turns, standing.float().mean() > 2 * _OUTLIERS

@@ -10,6 +10,7 @@ from torch import Tensor
 from v3reg_ros.geometry.channels import columns, dot, move, turn
 from v3reg_ros.geometry.consensus import squared_errors
 from v3reg_ros.geometry.neighbours import gather
+from v3reg_ros.geometry.padding import candidates, constant, sum_by_row
 from v3reg_ros.geometry.se3 import inverse
 from v3reg_ros.pose.directions import Alignment
 from v3reg_ros.pose.pair import Pair
@@ -102,16 +103,18 @@ def low_odds(T: Tensor, pair: Pair) -> Tensor:
     sample = own.take(picked)
     index, squares = other.nearest(move(T, sample.position))
     upright = sample.upright * gather(Surfels(other.surfels).upright, index)
-    pose, point = (upright * (squares < pair.voxel**2)).nonzero().unbind(1)
-    odds = torch.full_like(squares, torch.nan)
-    odds[pose, point] = pair.likeness.odds(picked[point, None], index[pose, point, None].long()).flatten()
+    repeated = picked.diff(prepend=picked[-1:]) == 0
+    together = (upright * (squares < pair.voxel**2)).masked_fill_(repeated, 0).bool()
+    near = candidates(together)
+    found = pair.likeness.odds(picked[near % len(picked), None], index.view(-1, 1)[near].long()).flatten()
+    odds = squares.view(-1).index_copy_(0, near, found).view_as(squares).masked_fill_(~together, torch.nan)
     # Two hopeless points more, so that a handful proves nothing.
     return torch.nn.functional.pad(odds, (0, 2), value=_ODDS[0]).nanquantile(0.2, dim=1).clamp_(*_ODDS)
 
 
 def area(scene: Scene, voxel: float) -> float:
     """A scene's surface, in points `voxel` apart."""
-    return len(scene.coarse) * (scene.voxel / voxel) ** 2
+    return scene.coarse.size * (scene.voxel / voxel) ** 2
 
 
 def _contact(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slack: float) -> Tensor:
@@ -121,7 +124,7 @@ def _contact(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slac
     position = move(T, sample.position)
     index, squares = other.nearest(position)
     # Most points land nowhere near the other surface, so only the rest are looked at.
-    near = (squares.view(-1) < (2 * other.spacing) ** 2).nonzero()[:, 0]
+    near = candidates(squares < (2 * other.spacing) ** 2)
     pose, first, second = near // len(picked), picked[near % len(picked)], gather(index.view(-1), near)
     a, b = own.take(first), other.take(second)
     offset = columns(position.flatten(1), near) - b.position
@@ -152,8 +155,7 @@ def _contact(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slac
     ]
     colors = torch.cat([a.color + b.color, a.color - b.color])
     table = torch.cat([torch.stack(terms), seen * colors, colors.square_().mul_(seen)])
-    ends = torch.searchsorted(pose, torch.arange(len(T) + 1, device=T.device))
-    sums = torch.segment_reduce(table, "sum", offsets=ends.repeat(len(table), 1), axis=1)
+    sums = sum_by_row(table, pose, len(T))
     areas = sums[:10] * (area(pair.source, pair.voxel) / len(picked))
     return torch.cat([areas, _color_agreement(sums[10:] / sums[3].clamp_min(1e-3))])
 
@@ -162,7 +164,7 @@ def _color_agreement(moments: Tensor) -> Tensor:
     """(4, H) from the means (12, H) of both frames' colours' sum and difference, and of their squares."""
     variances = (moments[6:] - moments[:6].square()).view(2, 3, -1)
     total, difference = torch.stack([variances[:, 0], variances[:, 1:].sum(1)], dim=1)
-    spread = total + difference + 2 * moments.new_tensor([[_FAINT_TONE**2], [_FAINT_HUE**2]])
+    spread = total + difference + 2 * constant(((_FAINT_TONE**2,), (_FAINT_HUE**2,)), moments)
     return torch.cat([(total - difference) / spread, 2 * difference / spread])
 
 

@@ -111,6 +111,8 @@ class Pipeline:
 
     def _make_room(self) -> None:
         self.tracker.mapper.cache.shrink()
+        if self.registrar.graphs is not None:
+            self.registrar.graphs.clear()
         torch.cuda.empty_cache()
         self.fault = "the GPU ran out of memory, so cached encodings were freed: lower mapping.memory if it recurs"
 

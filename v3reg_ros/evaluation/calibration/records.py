@@ -34,18 +34,17 @@ def record(registrar: Registrar, trial: Trial, outdoor: bool) -> Records:
     rows = []
     for listed in trial.pairs:
         source, target = encodings[listed.source], encodings[listed.target]
-        if (pair := registrar.match(source, target)) is None:
-            continue
         T_world_source, T_world_target = trial.frames[listed.source][1], trial.frames[listed.target][1]
         truth = target.T_working_sensor @ invert(T_world_target) @ T_world_source @ invert(source.T_working_sensor)
-        limit = _RIGHT[outdoor] * min(1.0, 1.5 * pair.voxel / registrar.config.surface.voxel)
-        rows.append(
-            _search(registrar, pair, pair.scores.new_tensor(truth), 1e-9 if listed.band == ELSEWHERE else limit)
-        )
-    return join({name: values[None].cpu() for name, values in row.items()} for row in rows)
+        with registrar.running():
+            if (pair := registrar.match(source, target)) is None:
+                continue
+            limit = _RIGHT[outdoor] * min(1.0, 1.5 * pair.voxel / registrar.config.surface.voxel)
+            limit = 1e-9 if listed.band == ELSEWHERE else limit
+            rows.append(_search(registrar, pair, torch.from_numpy(truth).float(), limit))
+    return join({name: values[None] for name, values in row.items()} for row in rows)
 
 
-@torch.inference_mode()
 def _search(registrar: Registrar, pair: Pair, truth: Tensor, limit: float) -> Records:
     fitted = registrar.estimator.coefficients(pair)
     row: Records = {}
@@ -61,7 +60,7 @@ def _search(registrar: Registrar, pair: Pair, truth: Tensor, limit: float) -> Re
     inspected = [inspect(found, index, pair) for index in range(len(found.T))]
     rank("final", found.T, found.cues | {name: torch.stack([it[name] for it in inspected]) for name in inspected[0]})
     error, centre = truth @ inverse(found.T), found.uncertainty.centre
-    turn = Rotation.from_matrix(error[:, :3, :3].cpu().numpy()).as_rotvec().astype(np.float32)
+    turn = Rotation.from_matrix(error[:, :3, :3].numpy()).as_rotvec().astype(np.float32)
     return row | {
         "pair/kind": torch.tensor([float(KINDS.index(pair.kind))]),
         "pair/voxel": torch.tensor([pair.voxel]),
