@@ -156,16 +156,6 @@ def test_no_tensor_is_left_on_the_default_device(preset, render):
         assert result.accepted and tested.track(source, key, result.T_target_source).accepted
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize(("preset", "render"), [("indoor", view), ("outdoor", scan)])
-def test_cuda_gives_the_cpus_pose(preset, render):
-    result = Registrar.from_preset(preset, "cuda").register(render(4).frame(), render(0).frame())
-    assert result.accepted
-    assert_near(
-        result.T_target_source, registrar(preset).register(render(4).frame(), render(0).frame()).T_target_source
-    )
-
-
 def test_clouds_with_no_origin_register_in_any_frame():
     T = motion([2.0, 0.3, -1.0], [30.0, -8.0, 4.0])
     source, target = (

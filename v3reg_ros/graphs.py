@@ -12,7 +12,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -29,22 +28,27 @@ Recorder = Callable[[Callable[[], Any]], tuple[Any, Callable[[], None]]]
 # One sensor needs about 25. Input that keeps changing its shapes must not fill the GPU.
 _MOST_GRAPHS = 128
 
-_running: ContextVar[Graphs | None] = ContextVar("graphs", default=None)
-_within_stage = ContextVar("within_stage", default=False)
+
+class _Thread(threading.local):
+    graphs: Graphs | None = None
+    within_stage = False
+
+
+_thread = _Thread()
 
 
 @contextmanager
 def running(graphs: Graphs | None) -> Iterator[None]:
     """Have this thread's stages run as graphs, on padded tensors. With None, they run as written."""
-    token = _running.set(graphs)
+    earlier, _thread.graphs = _thread.graphs, graphs
     try:
         yield
     finally:
-        _running.reset(token)
+        _thread.graphs = earlier
 
 
 def is_padded() -> bool:
-    return _running.get() is not None
+    return _thread.graphs is not None
 
 
 def graphed(function: Function, to_host: bool = False) -> Function:
@@ -52,10 +56,9 @@ def graphed(function: Function, to_host: bool = False) -> Function:
 
     @wraps(function)
     def stage(*arguments: Any) -> Any:
-        graphs = _running.get()
-        if graphs is None or _within_stage.get():
+        if _thread.graphs is None or _thread.within_stage:
             return function(*arguments)
-        return graphs.run(function, arguments, to_host)
+        return _thread.graphs.run(function, arguments, to_host)
 
     return cast(Function, stage)
 
@@ -154,11 +157,11 @@ class _Graph:
                 return tensors, shape, torch.cat([tensor.flatten().float() for tensor in tensors])
             return [tensor.contiguous() for tensor in tensors], shape, None
 
-        token = _within_stage.set(True)
+        _thread.within_stage = True
         try:
             (tensors, shape, packed), replay = record(work)
         finally:
-            _within_stage.reset(token)
+            _thread.within_stage = False
         given = {
             id(tensor): (position, index)
             for position, slot in enumerate(slots)
@@ -185,7 +188,7 @@ def _copy(pairs: list[tuple[Tensor, Tensor]]) -> None:
     for pair in pairs:
         groups[pair[1].dtype, pair[1].is_cpu, pair[1].is_contiguous()].append(pair)
     for group in groups.values():
-        torch._foreach_copy_(*map(list, zip(*group, strict=True)), non_blocking=True)  # type: ignore[arg-type]
+        torch._foreach_copy_([pair[0] for pair in group], [pair[1] for pair in group], non_blocking=True)
 
 
 def _cuda_recorder(device: torch.device) -> Recorder:

@@ -142,8 +142,11 @@ class Registrar:
             source.features and source.scene and source.places and target.features and target.scene and target.places
         ):
             return None
-        sides = ((it.features, it.scene.oriented, it.places) for it in (source, target) if it.scene)
-        return Pair(source.scene, target.scene.as_target, *_matches(self.network, *sides))
+        a, b = (
+            (source.features, source.scene.oriented, source.places),
+            (target.features, target.scene.oriented, target.places),
+        )
+        return Pair(source.scene, target.scene.as_target, *_matches(self.network, a, b))
 
     def _example(self) -> Frame:
         """A wavy wall, with more points than the budget so that its voxel has to be fitted."""
@@ -169,7 +172,7 @@ class Registrar:
         cloud = frame.points[:0], np.zeros((0, 3), np.uint8)
         with watch.stage("geometry"):
             lit = _without_blank_views(frame)
-            tokens = beside(lambda: [self.backbone(view.image) for view in lit.views], self._threads)
+            tokens = beside(lambda: self._tokens(lit), self._threads)
             geometry = Geometry.build(lit, self.config.surface, self.device, self.config.model.kpconv.neighbours)
             if geometry is None:
                 return Encoding(*cloud, np.zeros(self.backbone.width, np.float32), np.eye(4), self.network)
@@ -180,6 +183,10 @@ class Registrar:
             places = Places.build(scene.oriented, features.kept, scene.voxel)
         T = geometry.T_working_sensor
         return Encoding(*cloud, descriptor.cpu().numpy(), T, self.network, features, scene, places)
+
+    def _tokens(self, frame: Frame) -> list[Tensor]:
+        with running(self.graphs):
+            return [self.backbone(view.image) for view in frame.views]
 
 
 @graphed

@@ -8,7 +8,6 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -41,7 +40,7 @@ def beside(work: Callable[[], Result], available: int) -> Future[Result]:
         with limited(max(1, available - 1)), torch.inference_mode():
             return work()
 
-    future = _helper(os.getpid()).submit(copy_context().run, run)
+    future = _helper(os.getpid()).submit(run)
     if available == 1:
         wait([future])
     return future

@@ -70,7 +70,7 @@ def test_normals_agree_with_an_eigendecomposition(seed):
 
 def test_the_range_map_tells_in_front_from_behind_and_unseen(seed):
     points = hills(np.random.default_rng(seed))
-    ranges = RangeMap.build(points.T)
+    ranges = RangeMap.build(points)
     distance, seen = ranges.lookup(points.T)
     assert (seen <= distance + 1e-5).all() and (seen > distance - 0.15).all()
     assert (ranges.eroded().lookup(points.T)[1] <= seen).all()

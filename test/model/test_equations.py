@@ -43,9 +43,7 @@ def wall_camera(shift):
     """A 64x48 camera, `shift` metres to the left, that sees a wall at z = 2."""
     K = torch.tensor([[50.0, 0, 31.5], [0, 50, 23.5], [0, 0, 1]])
     wall = torch.cat([torch.rand(40_000, 2) * 4 - 2, torch.full((40_000, 1), 2.0)], dim=1)
-    return Projector.build(
-        K, (48, 64), compose(torch.eye(3), torch.tensor([shift, 0, 0])), RangeMap.build(wall.T), 0.05
-    )
+    return Projector.build(K, (48, 64), compose(torch.eye(3), torch.tensor([shift, 0, 0])), RangeMap.build(wall), 0.05)
 
 
 def bilinear(grid, points, shift):

@@ -39,7 +39,7 @@ def test_one_of_the_quarter_turns_is_the_true_rotation(T):
             torch.cat([torch.eye(3)[torch.randint(3, (1500,))] + 0.07 * torch.randn(1500, 3), torch.randn(500, 3)])
         )
 
-    turns = quarter_turns(Directions.find(normals()), Directions.find(normals() @ T[:3, :3].T))
+    turns = quarter_turns(Directions.find(normals(), 2000), Directions.find(normals() @ T[:3, :3].T, 2000))
     assert np.degrees(Rotation.from_matrix(turns @ T[:3, :3].T).magnitude().min()) < 1.5
 
 
@@ -70,7 +70,7 @@ def test_only_a_different_pose_is_a_rival():
 def test_gradients_agree_with_finite_differences():
     frame = view(0).frame()
     geometry = Geometry.build(frame, SurfaceConfig(), torch.device("cpu"))
-    shading, points = Shading(frame.views[0].image, geometry.projectors[0]), geometry.surface.points
+    shading, points = Shading.build(frame.views[0].image, geometry.projectors[0]), geometry.surface.points
     step = 0.01 * unit(torch.randn(points.shape, generator=torch.Generator().manual_seed(0)))
     here, ahead, behind = (shading.at(points + side * step, 0.05)[0] for side in (0, 1, -1))
     predicted, measured = (here[1:4] * step.T).sum(0), (ahead[0] - behind[0]) / 2
@@ -88,7 +88,8 @@ def test_evidence_tells_the_right_pose_from_one_pushed_into_empty_space():
     )
     poses = torch.tensor(truth, dtype=torch.float32).repeat(2, 1, 1)
     poses[1, 2, 3] -= 0.5
-    pair = registrar().match(source, target)
+    with registrar().running():
+        pair = registrar().match(source, target)
     evidence = verify(poses, pair, pair.source.dense, pair.target.dense, 3000, 1.0)
     assert evidence.violating[0] < 0.03 * evidence.touching[0] and evidence.violating[1] > 10 * evidence.violating[0]
     assert evidence.same_edges[0] > 3 * evidence.same_edges[1] and evidence.inliers[0] > 3 * evidence.inliers[1]
@@ -120,8 +121,9 @@ def test_a_place_that_is_like_all_others_says_nothing():
 def cues_at_the_truth(source, target):
     a, b = registrar().encode(source.frame()), registrar().encode(target.frame())
     truth = b.T_working_sensor @ invert(target.T_world_sensor) @ source.T_world_sensor @ invert(a.T_working_sensor)
-    pair = registrar().match(a, b)
-    found = examine(torch.tensor(truth[None], dtype=torch.float32), pair)
+    with registrar().running():
+        pair = registrar().match(a, b)
+    found = examine(torch.tensor(truth[None], dtype=torch.float32), pair, 1)
     return {name: float(value) for name, value in (found.cues | inspect(found, 0, pair)).items()}
 
 

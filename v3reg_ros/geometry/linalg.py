@@ -29,10 +29,11 @@ def solve(A: Tensor, b: Tensor) -> Tensor:
     """x (H, n) in A x = b, for positive definite A (H, n, n)."""
     if not is_padded():
         return torch.linalg.solve_ex(A, b).result
-    system, eye = torch.cat([A, b[..., None]], dim=-1), identity(A.shape[-1], A)
+    system, eye = torch.cat([A, b[..., None]], dim=-1), identity(A.shape[-1], A).bool()
     for i in range(len(eye)):
         row = system[:, i, None] / system[:, i, i, None, None]
-        system = torch.addcmul(system, eye[:, i, None] - system[:, :, i, None], row)
+        # Scaling the pivot's own row within the same sum would cancel its digits.
+        system = torch.where(eye[:, i, None], row, torch.addcmul(system, system[:, :, i, None], row, value=-1))
     return system[..., -1]
 
 

@@ -14,7 +14,7 @@ _BITS = 19
 LEEWAY = 1.1
 
 
-def voxel_keys(points: Tensor, size: float) -> Tensor:
+def voxel_keys(points: Tensor, size: Tensor | float) -> Tensor:
     """(N,) one integer for each cell of a grid that holds points (N, 3)."""
     x, y, z = ((points / size).floor().long() + (1 << _BITS - 1)).unbind(1)
     return (x << 2 * _BITS) + (y << _BITS) + z
@@ -27,7 +27,7 @@ def pool(values: Tensor, group: Tensor, groups: int) -> Tensor:
     return (sums[:-1] / sums[-1].clamp_min(1)).T.contiguous()
 
 
-def downsample(points: Tensor, size: float) -> tuple[Tensor, Tensor]:
+def downsample(points: Tensor, size: Tensor | float) -> tuple[Tensor, Tensor]:
     """The mean of each occupied voxel (M, 3), in an order set by the grid, and each point's voxel (N,)."""
     keys, voxel = unique(voxel_keys(points, size), live(points))
     return masked(pool(points, voxel, len(keys)), live_keys(keys), FAR), voxel
