@@ -24,7 +24,8 @@ def padded(function, *arguments):
 def test_elimination_solves_as_lapack_does():
     scales = torch.logspace(-1, 2, 6)
     A, b = torch.randn(9, 6, 20) * scales[:, None], torch.randn(9, 6) * scales
-    found, expected = padded(linalg.solve, A @ A.mT, b), linalg.solve(A.double() @ A.double().mT, b.double())
+    system = torch.cat([A @ A.mT, b[..., None]], dim=-1)
+    found, expected = padded(linalg.solve, system), linalg.solve(system.double())
     torch.testing.assert_close(found * scales, expected.float() * scales, rtol=0, atol=1e-5)
 
 

@@ -1,4 +1,7 @@
-"""Arithmetic on vectors that are stored channels first, (3, ...), which a CPU vectorises."""
+"""Arithmetic on vectors that are stored channels first, (3, ...), which a CPU vectorises.
+
+A GPU gets the forms with fewest kernels.
+"""
 
 import torch
 from torch import Tensor
@@ -22,9 +25,13 @@ def move(T: Tensor, positions: Tensor) -> Tensor:
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
     """Dot products of vectors (3, ...)."""
+    if not a.is_cpu:
+        return (a * b).sum(0)
     return (a[0] * b[0]).addcmul_(a[1], b[1]).addcmul_(a[2], b[2])
 
 
 def cross(a: Tensor, b: Tensor) -> Tensor:
     """Cross products of vectors (3, ...)."""
+    if not a.is_cpu:
+        return torch.linalg.cross(a, b, dim=0)
     return torch.stack([(a[i] * b[j]).addcmul_(a[j], b[i], value=-1) for i, j in ((1, 2), (2, 0), (0, 1))])

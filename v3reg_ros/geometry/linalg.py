@@ -25,11 +25,11 @@ def identity(size: int, like: Tensor) -> Tensor:
     return constant(tuple(tuple(row == column for column in range(size)) for row in range(size)), like)
 
 
-def solve(A: Tensor, b: Tensor) -> Tensor:
-    """x (H, n) in A x = b, for positive definite A (H, n, n)."""
+def solve(system: Tensor) -> Tensor:
+    """x (H, n) in A x = b, from positive definite A and b side by side (H, n, n + 1)."""
     if not is_padded():
-        return torch.linalg.solve_ex(A, b).result
-    system, eye = torch.cat([A, b[..., None]], dim=-1), identity(A.shape[-1], A).bool()
+        return torch.linalg.solve_ex(system[..., :-1], system[..., -1]).result
+    eye = identity(system.shape[1], system).bool()
     for i in range(len(eye)):
         row = system[:, i, None] / system[:, i, i, None, None]
         # Scaling the pivot's own row within the same sum would cancel its digits.

@@ -52,8 +52,9 @@ class Directions:
         axes = strided(normals, -(-size // (size // _NORMALS + 1)), _SEEDS)
         for width in (3, 2, 1.5, 1, 1, 1):
             cosines = axes @ normals.T
-            kernel = (cosines.abs() - 1).div_((width * _KERNEL) ** 2).clamp_min_(-30).exp_()
-            axes = torch.nn.functional.normalize((kernel * cosines) @ normals, dim=1)
+            sharpness = (width * _KERNEL) ** -2
+            kernel = torch.add(constant(-sharpness, axes), cosines.abs(), alpha=sharpness).clamp_min_(-30).exp_()
+            axes = torch.nn.functional.normalize(cosines.mul_(kernel) @ normals, dim=1)
         support, order = kernel.sum(1).sort(descending=True)
         axes = axes[order]
         repeated = ((axes @ axes.T).abs() > _DISTINCT).tril(-1).any(1)
@@ -72,33 +73,34 @@ def quarter_turns(source: Directions, target: Directions) -> Tensor:
 
 @dataclass(frozen=True)
 class Alignment:
-    """How each pose lines up each two directions. All are (H, K, K', ...).
+    """How each pose lines up each of the source's directions with each of the target's.
 
-    turned: the source's axis. cosine, normal: its dot and cross product with the target's.
-    parallel, square: from 0 to 1, fading over `width` radians.
+    turned: (H, K, 3) the source's axes. axes: (K', 3) the target's. cosine: (H, K, K') their products.
+    weights: (2, H, K, K') how parallel they are, and how square, from 0 to 1.
     """
 
     turned: Tensor
+    axes: Tensor
     cosine: Tensor
-    normal: Tensor
-    parallel: Tensor
-    square: Tensor
+    weights: Tensor
 
     @classmethod
     def of(cls, T: Tensor, source: Directions, target: Directions, width: float) -> Alignment:
-        axes = source.axes @ T[:, :3, :3].mT
-        cosine = axes @ target.axes.T
-        turned = axes[:, :, None].expand(-1, -1, len(target.axes), -1)
-        weight, squared = source.weights[:, None] * target.weights, cosine.square() / (2 * width**2)
-        parallel = weight * (squared - 1 / (2 * width**2)).clamp_min(-30).exp()
-        square = weight * (-squared).clamp_min(-30).exp()
-        return cls(turned, cosine, torch.linalg.cross(turned, target.axes.expand_as(turned)), parallel, square)
+        """width: in radians, over which the weights fade."""
+        turned = source.axes @ T[:, :3, :3].mT
+        cosine, sharpness = turned @ target.axes.T, 1 / (2 * width**2)
+        start, slope = constant(((-sharpness, 0), (sharpness, -sharpness)), T).view(2, 2, 1, 1, 1)
+        weights = torch.addcmul(start, slope, cosine.square()).clamp_min_(-30).exp_()
+        return cls(turned, target.axes, cosine, weights.mul_(source.weights[:, None] * target.weights))
 
-    def equations(self) -> tuple[Tensor, Tensor]:
-        """The Hessian (H, 3, 3) and gradient (H, 3) of the misalignment, in a small rotation."""
-        square = _SQUARE_WEIGHT * self.square
-        vectors = torch.cat([self.turned, self.normal], dim=1).flatten(1, 2)
-        weights = torch.cat([-self.parallel, square], dim=1).flatten(1)
-        hessian = (vectors * weights[..., None]).mT @ vectors
-        hessian.diagonal(dim1=1, dim2=2).add_(self.parallel.sum((1, 2))[:, None])
-        return hessian, (self.normal * (self.cosine * (square - self.parallel))[..., None]).sum((1, 2))
+    def equations(self) -> Tensor:
+        """(H, 3, 4) the Hessian of the misalignment in a small rotation, and its gradient."""
+        turned = self.turned[:, :, None]
+        normal = torch.linalg.cross(turned, self.axes[None, None])
+        parallel, square = self.weights[..., None] * constant((-1, _SQUARE_WEIGHT), turned).view(2, 1, 1, 1, 1)
+        right = torch.cat([normal * square, self.cosine[..., None] * (square + parallel)], dim=-1)
+        equations = normal.flatten(1, 2).mT @ right.flatten(1, 2)
+        # Two parallel axes resist every turn but that about themselves.
+        pulls = parallel.sum(2)
+        equations[..., :3].add_((self.turned * pulls).mT @ self.turned).diagonal(dim1=1, dim2=2).sub_(pulls.sum(1))
+        return equations

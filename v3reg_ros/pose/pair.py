@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.geometry.padding import larger
+from v3reg_ros.pose.directions import Alignment
 from v3reg_ros.pose.likeness import Likeness
 from v3reg_ros.pose.scene import Scene
 
@@ -46,6 +47,9 @@ class Pair:
         if not (self.source.located and self.target.located):
             return "bare"
         return "camera" if self.source.pictures and self.target.pictures else "blind"
+
+    def alignment(self, T: Tensor, width: float) -> Alignment:
+        return Alignment.of(T, self.source.directions, self.target.directions, width)
 
     @cached_property
     def ballots(self) -> tuple[Tensor, Tensor, Tensor]:

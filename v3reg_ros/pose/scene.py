@@ -38,22 +38,23 @@ class Surfels:
         return self.data[3:6]
 
     @property
-    def detail(self) -> Tensor:
-        return self.data[6]
-
-    @property
     def gradient(self) -> Tensor:
-        return self.data[7:10]
+        """Of the detail, along the surface."""
+        return self.data[6:9]
 
     @property
-    def color(self) -> Tensor:
-        """Tone, and two axes of hue."""
-        return self.data[10:13]
+    def detail(self) -> Tensor:
+        return self.data[9]
 
     @property
     def seen(self) -> Tensor:
         """1 where a camera gives the detail, 0 elsewhere."""
-        return self.data[13]
+        return self.data[10]
+
+    @property
+    def color(self) -> Tensor:
+        """Tone, and two axes of hue."""
+        return self.data[11:14]
 
     @property
     def upright(self) -> Tensor:
@@ -73,8 +74,9 @@ class Layer:
     size: float
     field: NearestField | None = None
 
-    def take(self, indices: Tensor) -> Surfels:
-        return Surfels(columns(self.surfels, indices))
+    def take(self, indices: Tensor, color: bool = True) -> Surfels:
+        """Without `color`, they end at `seen`."""
+        return Surfels(columns(self.surfels if color else self.surfels[:11], indices))
 
     def sample(self, count: int) -> Tensor:
         """Up to `count` indices, spread evenly. Padded, a small layer gives some twice."""

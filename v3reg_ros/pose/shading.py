@@ -114,10 +114,10 @@ def _logarithm(image: np.ndarray) -> np.ndarray:
 
 
 def shade(points: Tensor, normals: Tensor, views: Sequence[Shading], blur: float) -> Tensor:
-    """(8, N): detail, its gradient along the surface, colour, and 1 where a camera sees the point. Zero elsewhere."""
+    """(8, N): the gradient of detail along the surface, detail, 1 and colour, where a camera sees. Zero elsewhere."""
     result, best = points.new_zeros(7, len(points)), points.new_zeros(len(points))
     for view in views:
         values, centrality = view.at(points, blur)
         result, best = torch.where(centrality > best, values, result), torch.maximum(best, centrality)
     gradient = result[1:4] - normals.T * (result[1:4] * normals.T).sum(0)
-    return torch.cat([result[:1], gradient, result[4:], best[None].sign()])
+    return torch.cat([gradient, result[:1], best[None].sign(), result[4:]])

@@ -12,7 +12,6 @@ from v3reg_ros.geometry.consensus import squared_errors
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.padding import candidates, constant, sum_by_row
 from v3reg_ros.geometry.se3 import inverse
-from v3reg_ros.pose.directions import Alignment
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Layer, Scene, Surfels
 
@@ -78,13 +77,11 @@ def verify(
         _trespass(poses, a, b, samples // 3, voxel, slack) if b.located or guess else T.new_zeros(2, len(T))
         for poses, a, b in ((T, source, target), (inverse(T), target, source))
     )
-    alignment = Alignment.of(T, source.directions, target.directions, _ANGLE_TOLERANCE * slack)
     inliers = squared_errors(T, pair.first[:, :3], pair.second[:, :3]).lt_((INLIER_RADIUS * voxel) ** 2)
     figures = (
         *_contact(T, pair, own, other, samples, slack),
         *(forward + backward) / 2,
-        alignment.parallel.sum((1, 2)),
-        alignment.square.sum((1, 2)),
+        *pair.alignment(T, _ANGLE_TOLERANCE * slack).weights.sum((2, 3)),
         inliers.sum(1),
         inliers @ pair.scores / pair.scores.sum().clamp_min(1e-20),
     )
