@@ -8,6 +8,7 @@ Its floats become tensors of no dimensions. All its other arguments that are not
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -19,6 +20,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
+from v3reg_ros.precedence import give_way
 from v3reg_ros.trees import Leaf, flatten, rebuild
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -56,9 +58,10 @@ def graphed(function: Function, to_host: bool = False) -> Function:
 
     @wraps(function)
     def stage(*arguments: Any) -> Any:
-        if _thread.graphs is None or _thread.within_stage:
+        if _thread.within_stage:
             return function(*arguments)
-        return _thread.graphs.run(function, arguments, to_host)
+        give_way()
+        return function(*arguments) if _thread.graphs is None else _thread.graphs.run(function, arguments, to_host)
 
     return cast(Function, stage)
 
@@ -201,11 +204,24 @@ def _cuda_recorder(device: torch.device) -> Recorder:
             # Libraries set themselves up on first use, which cannot be recorded.
             work()
             stream.synchronize()
-            graph.capture_begin(pool, capture_error_mode="thread_local")
-            try:
-                result = work()
-            finally:
-                graph.capture_end()
+            with _uncollected():
+                graph.capture_begin(pool, capture_error_mode="thread_local")
+                try:
+                    result = work()
+                finally:
+                    graph.capture_end()
         return result, graph.replay
 
     return record
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """CUDA refuses to free an old graph while it records a new one, so the garbage has to wait."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -19,6 +19,7 @@ from v3reg_ros.geometry.padding import constant, strided
 
 _SEEDS = 40
 _NORMALS = 2500
+_THINNING = 4  # for the first, rough steps
 _KEPT = 5
 _KERNEL = math.radians(6)
 _DISTINCT = math.cos(math.radians(15))
@@ -50,11 +51,11 @@ class Directions:
         """The modes of the first `size` unit normals (N, 3), by mean shift."""
         normals = strided(normals, size, _NORMALS)
         axes = strided(normals, -(-size // (size // _NORMALS + 1)), _SEEDS)
-        for width in (3, 2, 1.5, 1, 1, 1):
-            cosines = axes @ normals.T
-            sharpness = (width * _KERNEL) ** -2
+        few = normals[::_THINNING].contiguous()
+        for width, some in ((3, few), (2, few), (1.5, few), (1, few), (1, normals), (1, normals)):
+            cosines, sharpness = axes @ some.T, (width * _KERNEL) ** -2
             kernel = torch.add(constant(-sharpness, axes), cosines.abs(), alpha=sharpness).clamp_min_(-30).exp_()
-            axes = torch.nn.functional.normalize(cosines.mul_(kernel) @ normals, dim=1)
+            axes = torch.nn.functional.normalize(cosines.mul_(kernel) @ some, dim=1)
         support, order = kernel.sum(1).sort(descending=True)
         axes = axes[order]
         repeated = ((axes @ axes.T).abs() > _DISTINCT).tril(-1).any(1)

@@ -11,6 +11,7 @@ from v3reg_ros.geometry.channels import columns, cross, dot, move
 from v3reg_ros.geometry.linalg import solve
 from v3reg_ros.geometry.padding import constant
 from v3reg_ros.geometry.se3 import rotation, turn_about
+from v3reg_ros.graphs import is_padded
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Layer, Surfels
 
@@ -22,6 +23,7 @@ _DIRECTION_WEIGHT = 40.0  # for each point
 # Residuals fade from this many times their noise, so that a person walking through has no pull.
 _LAST_SLACK = 1.5
 _DAMPING = 0.3
+_LEVER = 20.0  # voxels, at which a turn is weighed against a shift
 
 
 @dataclass(frozen=True)
@@ -105,8 +107,13 @@ def near_overlap(T: Tensor, source: Layer, target: Layer, candidates: int, count
     return source.take(pool[torch.searchsorted(near, wanted).clamp_max(len(pool) - 1)])
 
 
-def refine(T: Tensor, pair: Pair, surfels: Surfels, target: Layer, steps: int, first_slack: float) -> Tensor:
-    """Improve poses (H, 4, 4), each on its own source surfels (15, H, n)."""
+def refine(
+    T: Tensor, pair: Pair, surfels: Surfels, target: Layer, steps: int, first_slack: float, settled: float = 0.0
+) -> Tensor:
+    """Improve poses (H, 4, 4), each on its own source surfels (15, H, n).
+
+    settled: stop after a step of fewer voxels than this. A graph cannot, and takes all its steps.
+    """
     source, weight = _Source.of(surfels, target, pair.voxel), _DIRECTION_WEIGHT * surfels.data.shape[-1]
     damping = _DAMPING * (constant((1, 1, 1, 0, 0, 0), T) / pair.voxel**2 + constant((0, 0, 0, 25, 25, 25), T))
     for step in range(steps):
@@ -117,6 +124,8 @@ def refine(T: Tensor, pair: Pair, surfels: Surfels, target: Layer, steps: int, f
         system[:, 3:, 3:].add_(pair.alignment(T, _DIRECTION_NOISE * slack).equations(), alpha=weight)
         shift, turning = solve(system).neg().chunk(2, dim=1)
         T = turn_about(rotation(turning), residuals.centre, shift) @ T
+        if settled and not is_padded() and max(shift.norm() / pair.voxel, turning.norm() * _LEVER) < settled:
+            break
     return T
 
 

@@ -42,6 +42,8 @@ _DECISIVE = 0.8
 _FEWEST_SHORTLISTED = 4
 _REMATCHED_ROTATIONS = 3
 _TRACKING_STEPS = 4
+# A coarse step of fewer voxels than this leaves nothing that the dense ones will not do.
+_SETTLED = 0.15
 # For all poses together.
 _DENSE_POINTS = 2400
 
@@ -142,7 +144,7 @@ def _second_look(pair: Pair, T: Tensor, steps: int) -> tuple[Tensor, Cues]:
 def _settled(pair: Pair, T: Tensor, points: int, steps: int) -> Tensor:
     """Rough poses (H, 4, 4), pulled onto the target's coarse surface."""
     source, target = pair.source.coarse, pair.target.coarse
-    return refine(T, pair, near_overlap(T, source, target, 1200, points), target, steps, first_slack=4.0)
+    return refine(T, pair, near_overlap(T, source, target, 1200, points), target, steps, 4.0, _SETTLED)
 
 
 @graphed_to_host

@@ -1,5 +1,6 @@
 """The node's process. Ctrl-C ends it with code 0 at any moment, also while PyTorch is still loading."""
 
+import gc
 import os
 import signal
 import sys
@@ -18,12 +19,16 @@ def main() -> None:
         signal.signal(number, lambda *_: os._exit(0))
     # By default an idle OpenMP worker spins for up to 0.2 s, so any small product keeps a core busy.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # Going through all that the imports make takes the collector 0.2 s, at start-up and now and then between poses.
+    gc.disable()
     import rclpy
     from rclpy.executors import SingleThreadedExecutor
     from rclpy.signals import SignalHandlerOptions
 
     from v3reg_ros.ros.node import RegistrationNode
 
+    gc.freeze()
+    gc.enable()
     try:
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
         node = RegistrationNode()

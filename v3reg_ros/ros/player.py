@@ -65,6 +65,7 @@ class Player:
                 self._publishers[topic] = node.create_publisher(get_message(kind), name, qos)
         self._theirs: set[str] = set()
         self._sent = 0
+        self._time: int | None = None
 
     def connect(self) -> None:
         """Wait until the node is active, and learn which transforms are its own to publish."""
@@ -92,11 +93,11 @@ class Player:
             start = start or (time.monotonic(), record.time)
             if rate:
                 while (ahead := (record.time - start[1]) / 1e9 - (time.monotonic() - start[0]) * rate) > 0:
-                    self._clock.publish(Clock(clock=stamp_of(record.time - round(ahead * 1e9))))
+                    self._tick(record.time - round(ahead * 1e9), _CLOCK_PERIOD)
                     self.spin_until(lambda: False, min(ahead / rate, _CLOCK_PERIOD))
             elif role:
                 self.catch_up(idle=role != "color")
-            self._clock.publish(Clock(clock=stamp_of(record.time)))
+            self._tick(record.time)
             publisher.publish(self._without_theirs(record) if record.type == TF else record.data)
             self._sent += role is not None
             if role in ("depth", "points"):
@@ -120,6 +121,12 @@ class Player:
             self._alive()
             self._executor.spin_once(timeout_sec=min(left, 0.1))
         return True
+
+    def _tick(self, nanoseconds: int, period: float = 0.0) -> None:
+        """Publish the time, if it has moved by over `period` seconds: each message takes the node from its poses."""
+        if self._time is None or abs(nanoseconds - self._time) > period * 1e9:
+            self._clock.publish(Clock(clock=stamp_of(nanoseconds)))
+            self._time = nanoseconds
 
     def _received(self) -> int:
         return sum(int(self.status.get(f"{role} messages", 0)) for role in _STREAMS)
