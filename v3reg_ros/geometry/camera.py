@@ -28,13 +28,16 @@ def unproject(depth: np.ndarray, K: np.ndarray, stride: int = 1) -> np.ndarray:
     depth: (H, W) float metres or uint16 millimetres; 0, 65535, NaN and infinity are holes.
     """
     first = stride // 2
-    sampled = depth[first::stride, first::stride]
     millimetres = depth.dtype.kind == "u"
-    rows, columns = np.nonzero((sampled > 0) & (sampled < (65535 if millimetres else np.inf)))
-    z = sampled[rows, columns].astype(np.float32) * np.float32(0.001 if millimetres else 1)
-    x = (columns * stride + first - K[0, 2]) / K[0, 0] * z
-    y = (rows * stride + first - K[1, 2]) / K[1, 1] * z
-    return np.stack([x, y, z], axis=1, dtype=np.float32)
+    z = depth[first::stride, first::stride].astype(np.float32)
+    valid = np.flatnonzero((z > 0) & (z < (65535 if millimetres else np.inf)))
+    points = np.empty((*z.shape, 3), np.float32)
+    x = (np.arange(first, depth.shape[1], stride) - K[0, 2]) / K[0, 0]
+    y = (np.arange(first, depth.shape[0], stride) - K[1, 2]) / K[1, 1]
+    z *= np.float32(0.001 if millimetres else 1)
+    with np.errstate(invalid="ignore"):
+        points[..., 0], points[..., 1], points[..., 2] = z * x.astype(z.dtype), z * y.astype(z.dtype)[:, None], z
+    return points.reshape(-1, 3).take(valid, axis=0)
 
 
 def project(points: np.ndarray, K: np.ndarray, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

@@ -32,9 +32,11 @@ class EncodingCache:
         self.nbytes = 0
 
     def get(self, keyframe: Keyframe) -> Encoding:
-        encoding = self._held.get(keyframe)
-        if encoding is None:
-            encoding = self.registrar.encode(keyframe.frame.unpack())
+        with self._lock:
+            if keyframe in self._held:
+                self._held.move_to_end(keyframe)
+                return self._held[keyframe]
+        encoding = self.registrar.encode(keyframe.frame.unpack())
         self.put(keyframe, encoding)
         return encoding
 
@@ -49,7 +51,7 @@ class EncodingCache:
     def drop(self, keyframe: Keyframe) -> None:
         with self._lock:
             if keyframe in self._held:
-                self.nbytes -= self._held.pop(keyframe).nbytes
+                self.nbytes = max(0, self.nbytes - self._held.pop(keyframe).nbytes)
 
     def shrink(self) -> None:
         """Free everything, and from now on hold half as much as was held."""

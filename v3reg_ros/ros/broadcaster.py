@@ -17,6 +17,8 @@ from v3reg_ros.ros.settings import NodeConfig
 
 # Sensor stamps further than this many nanoseconds from the node's clock come from another clock.
 _SAME_CLOCK = 5 * 10**9
+# A transform that was sent fewer nanoseconds ago than this needs no repeat.
+_FRESH = 35 * 10**6
 _REMEMBERED = 1000
 
 
@@ -49,7 +51,7 @@ class Broadcaster:
         """Send `map -> odom` again, so that look-ups at the present time succeed between frames."""
         with self._lock:
             now = self._clock.now().nanoseconds
-            if now != self._sent_at and abs(now - self._posed_at) <= self._config.hold_time * 1e9:
+            if abs(now - self._sent_at) >= _FRESH and abs(now - self._posed_at) <= self._config.hold_time * 1e9:
                 self._publish(self._correction(now))
 
     def forget(self) -> None:

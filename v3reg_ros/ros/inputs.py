@@ -8,7 +8,6 @@ from typing import Any
 from rclpy.exceptions import InvalidTopicNameException, NameValidationException
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
-from rclpy.subscription import SubscriptionEventCallbacks
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2
 
 COMPRESSED = {"color": ("/compressed",), "depth": ("/compressedDepth", "/compressed")}
@@ -50,11 +49,7 @@ class Input:
                 reliability=ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT,
                 durability=DurabilityPolicy.TRANSIENT_LOCAL if latched else DurabilityPolicy.VOLATILE,
             )
-            # `problem` says what rclpy's QoS warnings would, and they cost time at every message.
-            quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
-            self._subscription = self._node.create_subscription(
-                self._type(topic), topic, self._callback, profile, event_callbacks=quiet
-            )
+            self._subscription = self._node.create_subscription(self._type(topic), topic, self._callback, profile)
 
     def close(self) -> None:
         if self._subscription is not None:

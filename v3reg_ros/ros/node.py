@@ -14,6 +14,7 @@ from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from rclpy.publisher import Publisher, PublisherEventCallbacks
+from rclpy.subscription import Subscription, SubscriptionEventCallbacks
 from rclpy.task import Future
 from std_srvs.srv import Trigger
 
@@ -51,6 +52,11 @@ class RegistrationNode(LifecycleNode):
         """
         quiet = PublisherEventCallbacks(use_default_callbacks=False)
         return super().create_publisher(*args, **{**options, "event_callbacks": quiet})
+
+    def create_subscription(self, *args: Any, **options: Any) -> Subscription:
+        """Likewise. The diagnostics name a sensor whose QoS does not fit."""
+        quiet = SubscriptionEventCallbacks(use_default_callbacks=False)
+        return super().create_subscription(*args, **{**options, "event_callbacks": quiet})
 
     def start(self) -> bool:
         """Configure and activate, as a lifecycle manager would."""
