@@ -20,7 +20,6 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from v3reg_ros.precedence import give_way
 from v3reg_ros.trees import Leaf, flatten, rebuild
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -58,10 +57,9 @@ def graphed(function: Function, to_host: bool = False) -> Function:
 
     @wraps(function)
     def stage(*arguments: Any) -> Any:
-        if _thread.within_stage:
+        if _thread.graphs is None or _thread.within_stage:
             return function(*arguments)
-        give_way()
-        return function(*arguments) if _thread.graphs is None else _thread.graphs.run(function, arguments, to_host)
+        return _thread.graphs.run(function, arguments, to_host)
 
     return cast(Function, stage)
 

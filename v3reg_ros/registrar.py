@@ -30,7 +30,7 @@ from v3reg_ros.pose.judgement import Verdict
 from v3reg_ros.pose.likeness import Likeness, Places
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Scene
-from v3reg_ros.pose.search import rehearse
+from v3reg_ros.pose.search import TRACKED_POINTS, rehearse
 from v3reg_ros.pose.shading import Shading, shows_anything
 from v3reg_ros.pose.verification import INLIER_RADIUS
 from v3reg_ros.registration import Correspondences, Registration
@@ -122,11 +122,12 @@ class Registrar:
             key = self._encoding(target, watch)
             with watch.stage("geometry"):
                 source = _without_blank_views(source)
-                surface = self.config.surface.like(key.scene.voxel) if key.scene else self.config.surface
-                geometry = Geometry.build(source, surface, self.device)
+                config = self.config.surface.like(key.scene.voxel) if key.scene else self.config.surface
+                geometry = Geometry.build(source, config, self.device)
                 if geometry is None or key.scene is None:
                     return Registration.of_nothing(watch.timings())
-                pair = Pair.unmatched(_scene(source, geometry), key.scene)
+                surface = geometry.surface.sparser(TRACKED_POINTS)
+                pair = Pair.unmatched(_scene(source, replace(geometry, surface=surface)), key.scene)
             frames = (geometry.T_working_sensor, key.T_working_sensor)
             return _registration(self.estimator.follow(pair, _working(guess, *frames), watch), pair, *frames, watch)
 

@@ -93,6 +93,11 @@ def strided(values: Tensor, size: float, most: int) -> Tensor:
     return values[indices.long().clamp_max_(len(values) - 1)]
 
 
+def spread(size: float, count: int, device: torch.device) -> Tensor:
+    """`count` indices, spread evenly over `size` rows."""
+    return (torch.arange(0.5, count, device=device) * (size / count)).long()
+
+
 def larger(a: float, b: float) -> float:
     """`max`, also within a graph, where floats are tensors."""
     return torch.maximum(a, b) if isinstance(a, Tensor) else max(a, b)  # type: ignore[arg-type, return-value]

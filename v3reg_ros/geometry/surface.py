@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch import Tensor
 from v3reg_ros.geometry.ground import find_ground
 from v3reg_ros.geometry.neighbours import gather, nearest
 from v3reg_ros.geometry.normals import face_origin, plane_normals
-from v3reg_ros.geometry.padding import capacity, live, masked, size_of, within
+from v3reg_ros.geometry.padding import capacity, live, masked, size_of, spread, within
 from v3reg_ros.geometry.voxels import LEEWAY, downsample, fit_voxel, fits, pool
 from v3reg_ros.graphs import graphed
 
@@ -52,6 +52,12 @@ class Surface:
         dense = dense[: capacity(dense_size, _USUAL_DENSE * budget[1])]
         sizes = float(size), float(dense_size)
         return cls._oriented(voxel, sizes, points, dense, parent[: len(dense)], separate_ground, neighbours)
+
+    def sparser(self, count: int) -> Surface:
+        """With at most `count` of its dense points."""
+        picked = spread(self.sizes[1], min(count, len(self.dense)), self.dense.device)
+        dense, parent = gather(self.dense, picked), gather(self.parent, picked)
+        return replace(self, sizes=(self.sizes[0], float(len(picked))), dense=dense, parent=parent)
 
     @classmethod
     @graphed

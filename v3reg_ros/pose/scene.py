@@ -11,7 +11,7 @@ from torch import Tensor
 
 from v3reg_ros.geometry.channels import columns, dot
 from v3reg_ros.geometry.neighbours import NearestField, gather
-from v3reg_ros.geometry.padding import live, masked
+from v3reg_ros.geometry.padding import live, masked, spread
 from v3reg_ros.geometry.range_map import RangeMap
 from v3reg_ros.geometry.se3 import extent_of
 from v3reg_ros.geometry.surface import Surface
@@ -80,8 +80,7 @@ class Layer:
 
     def sample(self, count: int) -> Tensor:
         """Up to `count` indices, spread evenly. Padded, a small layer gives some twice."""
-        count = min(count, self.surfels.shape[1])
-        return (torch.arange(0.5, count, device=self.surfels.device) * (self.size / count)).long()
+        return spread(self.size, min(count, self.surfels.shape[1]), self.surfels.device)
 
     def lookup(self, positions: Tensor) -> Tensor:
         """For positions (3, ...), a surfel near each. Far ones get any surfel."""

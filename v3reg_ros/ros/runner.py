@@ -14,7 +14,6 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from tf2_msgs.msg import TFMessage
 
 from v3reg_ros.mapping.tracker import Update
-from v3reg_ros.precedence import Precedence
 from v3reg_ros.registrar import Registrar
 from v3reg_ros.ros.broadcaster import Broadcaster
 from v3reg_ros.ros.conversions import frame_of, matrix_of
@@ -51,10 +50,9 @@ class Runner:
 
     def start(self) -> None:
         node = self._node
-        precedence = Precedence()
         jobs = {
-            "pose": precedence.urgent()(self._pose),
-            "map": precedence.patient()(lambda _: self.pipeline.maintain()),
+            "pose": self._pose,
+            "map": lambda _: self.pipeline.maintain(),
             "frame view": lambda shown: self._outputs.show_frame(*shown),
             "map view": lambda _: self._outputs.show_map(self.pipeline.tracker, self._stamp),
         }
