@@ -72,9 +72,9 @@ def test_other_shapes_and_settings_get_graphs_of_their_own_up_to_a_limit(device)
     assert 2 <= len(graphs) <= 130
 
 
-def test_a_stage_that_reads_a_value_fails_and_the_next_one_works(device):
-    with running(new_graphs(device)):
-        with pytest.raises((AssertionError, RuntimeError)):
+def test_a_stage_that_reads_a_value_fails_and_the_next_one_works():
+    with running(new_graphs("tape")):
+        with pytest.raises(AssertionError, match="cannot be recorded"):
             graphed(lambda values: values * float(values.sum()))(torch.ones(3))
         assert graphed_to_host(lambda values: {"sum": values.sum()})(torch.ones(3)) == {"sum": 3}
 

@@ -96,6 +96,7 @@ class Backbone(nn.Module):
         """For when the weights have changed."""
         self._position_bias.clear()
 
+    @graphed
     def _tokens(self, image: Tensor) -> Tensor:
         weight = self.vit.patch_embed.proj.weight
         pixels = image.to(weight.device) / 255
