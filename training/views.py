@@ -21,6 +21,7 @@ from v3reg_ros.model.neighbourhood import Neighbourhood
 from v3reg_ros.model.pyramid import Pyramid, Stage
 from v3reg_ros.model.weights import read_tensors, write_tensors
 from v3reg_ros.training.augmentation import Posed
+from v3reg_ros.trees import map_tensors
 
 FORMAT = "v3reg-training-view 1"
 # Everything else keeps its meaning in 16 bits.
@@ -66,7 +67,7 @@ class PreparedView:
         return replace(self, lifting=Lifting.build(self.pyramid.points, (), ()), tokens=(), images=())
 
     def to(self, device: torch.device) -> PreparedView:
-        return self if device == self.pyramid.points.device else _moved(self, device)
+        return self if device == self.pyramid.points.device else map_tensors(lambda it: it.to(device), self)
 
     def save(self, path: Path) -> None:
         tensors = {name: _narrowed(name, tensor) for name, tensor in _tensors(self, "")}
@@ -104,13 +105,3 @@ def _tensors(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
     elif isinstance(value, tuple) or is_dataclass(value):
         for key, part in enumerate(value) if isinstance(value, tuple) else vars(value).items():
             yield from _tensors(part, f"{name}{key}.")
-
-
-def _moved(value: Any, device: torch.device) -> Any:
-    if isinstance(value, Tensor):
-        return value.to(device)
-    if isinstance(value, tuple):
-        return tuple(_moved(part, device) for part in value)
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{name: _moved(part, device) for name, part in vars(value).items()})
-    return value
