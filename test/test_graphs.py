@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tape
 import torch
-from networks import CONFIG, SMALL, scrambled
+from networks import CONFIG, SMALL, needs_gpu, scrambled
 from walks import assert_near, elsewhere, registrar, scan, view
 
 from v3reg_ros import Frame, Reason, Registrar
@@ -16,7 +16,6 @@ from v3reg_ros.geometry.transforms import invert
 from v3reg_ros.graphs import Graphs, graphed, graphed_to_host, running
 
 SMALL_NETWORK = {name: value for name, value in SMALL.items() if not name.startswith("training")}
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 @pytest.fixture(params=["tape", pytest.param("cuda", marks=needs_gpu)])

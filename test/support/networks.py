@@ -3,6 +3,7 @@
 from functools import cache
 from pathlib import Path
 
+import pytest
 import torch
 
 from v3reg_ros.config import load_config
@@ -11,6 +12,7 @@ from v3reg_ros.encoding import Geometry
 from v3reg_ros.model.backbone import Backbone, locate_backbone
 from v3reg_ros.training.config import Recipe
 
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 CONFIG = Path(__file__).parents[2] / "config"
 SMALL = {
     "surface.min_points": 300,

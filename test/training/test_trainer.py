@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 from accelerate.state import AcceleratorState
-from networks import CONFIG, SMALL, backbone, new_backbone, room_pair, small_recipe
+from networks import CONFIG, SMALL, backbone, needs_gpu, new_backbone, room_pair, small_recipe
 from safetensors.torch import load_file
 
 from v3reg_ros import Registrar
@@ -31,10 +31,10 @@ def own_precision():
     torch.set_flush_denormal(False)
 
 
-def trainer(folder, cache, overrides, preset="indoor"):
+def trainer(folder, cache, overrides, preset="indoor", cpu=True):
     recipe = small_recipe(overrides, preset)
-    load = backbone if recipe.training.backbone_from is None else new_backbone
-    return Trainer(recipe, load(recipe.model.vision), folder, cache, cpu=True)
+    load = backbone if cpu and recipe.training.backbone_from is None else new_backbone
+    return Trainer(recipe, load(recipe.model.vision), folder, cache, cpu=cpu)
 
 
 def same(first, second):
@@ -42,8 +42,12 @@ def same(first, second):
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
 
 
-def test_a_short_run_lowers_the_held_aside_loss_and_its_weights_register(tmp_path, cache):
-    history = trainer(tmp_path, cache, {"training.steps": 40, "training.validation_pairs": 8}).run().history
+@pytest.mark.parametrize(
+    ("cpu", "precision"), [(True, "no"), *(pytest.param(False, it, marks=needs_gpu) for it in ("no", "bf16", "fp16"))]
+)
+def test_a_short_run_lowers_the_held_aside_loss_and_its_weights_register(tmp_path, cache, cpu, precision):
+    settings = {"training.steps": 40, "training.validation_pairs": 8, "training.precision": precision}
+    history = trainer(tmp_path, cache, settings, cpu=cpu).run().history
     assert history[-1]["total"] < 0.9 * history[0]["total"]
     assert best_validation(history) is history[-1]
     assert list(tmp_path.glob("events.out.tfevents.*"))
