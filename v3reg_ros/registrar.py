@@ -30,7 +30,7 @@ from v3reg_ros.pose.judgement import Verdict
 from v3reg_ros.pose.likeness import Likeness, Places
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Scene
-from v3reg_ros.pose.search import TRACKED_POINTS, rehearse
+from v3reg_ros.pose.search import rehearse
 from v3reg_ros.pose.shading import Shading, shows_anything
 from v3reg_ros.pose.verification import INLIER_RADIUS
 from v3reg_ros.registration import Correspondences, Registration
@@ -126,7 +126,8 @@ class Registrar:
                 geometry = Geometry.build(source, config, self.device)
                 if geometry is None or key.scene is None:
                     return Registration.of_nothing(watch.timings())
-                surface = geometry.surface.sparser(TRACKED_POINTS)
+                # Tracking needs a large overlap, and so only some of the dense points.
+                surface = geometry.surface.sparser(self.config.surface.max_points)
                 pair = Pair.unmatched(_scene(source, replace(geometry, surface=surface)), key.scene)
             frames = (geometry.T_working_sensor, key.T_working_sensor)
             return _registration(self.estimator.follow(pair, _working(guess, *frames), watch), pair, *frames, watch)

@@ -42,8 +42,6 @@ _DECISIVE = 0.8
 _FEWEST_SHORTLISTED = 4
 _REMATCHED_ROTATIONS = 3
 _TRACKING_STEPS = 4
-# Tracking needs a large overlap, for which this many of the dense points are enough.
-TRACKED_POINTS = 2000
 # A coarse step of fewer voxels than this leaves nothing that the dense ones will not do.
 _SETTLED = 0.15
 # For all poses together.
@@ -161,7 +159,8 @@ def _close_look(pair: Pair, T: Tensor, points: int) -> _Findings:
 
 @graphed_to_host
 def _followed(pair: Pair, T: Tensor) -> _Findings:
-    return _close_look(pair, _settled(pair, T, 600, _TRACKING_STEPS), _DENSE_POINTS // 2)
+    points = min(_DENSE_POINTS, len(pair.source.dense.parent) // 2)
+    return _close_look(pair, _settled(pair, T, points // 2, _TRACKING_STEPS), points)
 
 
 def _candidates(
