@@ -15,7 +15,7 @@ def test_the_built_in_input_is_timed_beside_a_peer(tmp_path, capsys):
     )
     figures = json.loads((tmp_path / "a.json").read_text())
     rows = {(row["work"], row["method"]): row for row in figures["timings"]}
-    assert rows.keys() == {("register, 10x input", "v3reg")} | {
+    assert rows.keys() == {("register, 10x input", "v3reg"), ("register, both frames new", "v3reg")} | {
         (w, m) for w in ("register", "track") for m in ("v3reg", "open3d")
     }
     assert "backbone" in rows["register", "v3reg"]["seconds"] and "backbone" not in rows["track", "v3reg"]["seconds"]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 RESULTS_VERSION = 1
 _ENLARGED_PAIRS = 6
-_REGISTER, _LARGE, _TRACK = "register", "register, 10x input", "track"
+_REGISTER, _BOTH, _LARGE, _TRACK = "register", "register, both frames new", "register, 10x input", "track"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,19 +50,22 @@ def run(args: argparse.Namespace) -> int:
     outdoor = not registrar.config.surface.match_ground
     jobs, steps = _recorded(sequence, args) if sequence else speed.built_in(outdoor, args.pairs)
 
+    registrar.warm_up(jobs[0][0].frame())
     timings = {
         (_REGISTER, "v3reg"): speed.measure(speed.ours(registrar, track=False), jobs),
+        (_BOTH, "v3reg"): speed.measure(speed.ours_from_scratch(registrar), jobs),
         (_TRACK, "v3reg"): speed.measure(speed.ours(registrar, track=True), steps),
     }
     large = [(speed.enlarged(a), speed.enlarged(b)) for a, b in jobs[:: -(-len(jobs) // _ENLARGED_PAIRS)]]
     timings[_LARGE, "v3reg"] = speed.measure(speed.ours(registrar, track=False), large)
     figures["peak_bytes"] = speed.peak_memory(registrar.device)
-    figures["operations"], figures["operations_per_second"] = speed.floor(registrar, jobs[0])
+    on_cpu = registrar
     if registrar.device.type != "cpu":
-        on_cpu = load_registrar(
-            argparse.Namespace(**{**vars(args), "device": "cpu"}), sequence.preset if sequence else "indoor"
-        )
+        options = argparse.Namespace(**{**vars(args), "device": "cpu"})
+        on_cpu = load_registrar(options, sequence.preset if sequence else "indoor")
         figures["against_cpu"] = speed.disagreement(registrar, on_cpu, jobs)
+    figures["operations"] = speed.operations(on_cpu, jobs[0])
+    figures["operations_per_second"] = speed.matrix_rate(registrar.device)
     for (work, name), contender in _peers(args.against, outdoor, jobs[0][0].depth is not None).items():
         timings[work, name] = speed.measure(contender, steps if work == _TRACK else jobs)
 

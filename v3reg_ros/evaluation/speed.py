@@ -96,6 +96,11 @@ def ours(registrar: Registrar, track: bool) -> Contender:
     return keep
 
 
+def ours_from_scratch(registrar: Registrar) -> Contender:
+    """Keeps nothing of the keyframe."""
+    return lambda target: lambda source: (registrar.register(source.frame(), target.frame()).accepted, {})
+
+
 def motion(source: Sample, target: Sample) -> np.ndarray:
     if source.T_world_sensor is None or target.T_world_sensor is None:
         return np.eye(4)
@@ -119,27 +124,32 @@ def measure(contender: Contender, jobs: list[Job]) -> Timing:
     )
 
 
-def floor(registrar: Registrar, job: Job) -> tuple[int, float]:
-    """The operations in one registration's matrix products, and how many a second the device does at its best."""
+def operations(registrar: Registrar, job: Job) -> int:
+    """Those in one registration's matrix products. The registrar is on the CPU, since a graph's cannot be counted."""
     run = ours(registrar, track=False)(job[1])
     with FlopCounterMode(display=False) as counter:
         run(job[0])
         # The counter does not see the thread on which the backbone ran.
         for view in job[0].frame().views:
             registrar.backbone(view.image)
-    side, dtype = 1024 if registrar.device.type == "cpu" else 8192, quickest_dtype(registrar.device)
-    matrix, best = torch.ones(side, side, dtype=dtype, device=registrar.device), math.inf
+    return counter.get_total_flops()
+
+
+def matrix_rate(device: torch.device) -> float:
+    """The operations a second that a device does at its best."""
+    side, best = 1024 if device.type == "cpu" else 8192, math.inf
+    matrix = torch.randn(side, side, dtype=quickest_dtype(device), device=device)
     for _ in range(8):
         start = time.perf_counter()
         float((matrix @ matrix)[0, 0])
         best = min(best, time.perf_counter() - start)
-    return counter.get_total_flops(), 2 * side**3 / best
+    return 2 * side**3 / best
 
 
 def peak_memory(device: torch.device) -> int:
-    """Bytes so far: of the GPU's tensors, or of the whole process."""
+    """Bytes so far: that PyTorch took of the GPU, or of the whole process."""
     if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
+        return torch.cuda.max_memory_reserved(device)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
