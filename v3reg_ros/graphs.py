@@ -28,11 +28,13 @@ Recorder = Callable[[Callable[[], Any]], tuple[Any, Callable[[], None]]]
 
 # One sensor needs about 25. Input that keeps changing its shapes must not fill the GPU.
 _MOST_GRAPHS = 128
+_LANES = 4
 
 
 class _Thread(threading.local):
     graphs: Graphs | None = None
     within_stage = False
+    lanes: Sequence[torch.cuda.Stream] = ()
 
 
 _thread = _Thread()
@@ -67,6 +69,26 @@ def graphed(function: Function, to_host: bool = False) -> Function:
 def graphed_to_host(function: Function) -> Function:
     """A stage whose results come back to the host in one copy, as float32."""
     return graphed(function, to_host=True)
+
+
+def together(*jobs: Callable[[], Any]) -> list[Any]:
+    """The results of up to four jobs, which a GPU runs side by side. None may use what another makes or caches."""
+    if not (lanes := _thread.lanes):
+        return [job() for job in jobs]
+    main, others, results = torch.cuda.current_stream(), lanes[: len(jobs) - 1], []
+    for lane in others:
+        lane.wait_stream(main)
+    # Within a job there are no lanes, or two jobs could reuse each other's memory.
+    _thread.lanes = ()
+    try:
+        for lane, job in zip([main, *others], jobs, strict=True):
+            with torch.cuda.stream(lane):
+                results.append(job())
+    finally:
+        _thread.lanes = lanes
+        for lane in others:
+            main.wait_stream(lane)
+    return results
 
 
 class Graphs:
@@ -193,33 +215,34 @@ def _copy(pairs: list[tuple[Tensor, Tensor]]) -> None:
 
 
 def _cuda_recorder(device: torch.device) -> Recorder:
-    pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
+    pool = torch.cuda.graph_pool_handle()
+    stream, *lanes = (torch.cuda.Stream(device) for _ in range(_LANES))
 
     def record(work: Callable[[], Any]) -> tuple[Any, Callable[[], None]]:
         graph, usual = torch.cuda.CUDAGraph(), torch.cuda.current_stream(device)
         stream.wait_stream(usual)
-        with torch.cuda.device(device), torch.cuda.stream(stream):
+        with torch.cuda.device(device), torch.cuda.stream(stream), _recording(lanes):
             # Libraries set themselves up on first use, which cannot be recorded.
             work()
             stream.synchronize()
-            with _uncollected():
-                graph.capture_begin(pool, capture_error_mode="thread_local")
-                try:
-                    result = work()
-                finally:
-                    graph.capture_end()
+            graph.capture_begin(pool, capture_error_mode="thread_local")
+            try:
+                result = work()
+            finally:
+                graph.capture_end()
         return result, graph.replay
 
     return record
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """CUDA refuses to free an old graph while it records a new one, so the garbage has to wait."""
-    enabled = gc.isenabled()
+def _recording(lanes: Sequence[torch.cuda.Stream]) -> Iterator[None]:
+    collecting, _thread.lanes = gc.isenabled(), lanes
+    # CUDA refuses to free an old graph while it records a new one, so the garbage has to wait.
     gc.disable()
     try:
         yield
     finally:
-        if enabled:
+        _thread.lanes = ()
+        if collecting:
             gc.enable()

@@ -148,7 +148,7 @@ class Registrar:
             (source.features, source.scene.oriented, source.places),
             (target.features, target.scene.oriented, target.places),
         )
-        return Pair(source.scene, target.scene.as_target, *_matches(self.network, a, b))
+        return Pair.of(source.scene, target.scene, *_matches(self.network, a, b))
 
     def _example(self) -> Frame:
         """A wavy wall, with more points than the budget so that its voxel has to be fitted."""

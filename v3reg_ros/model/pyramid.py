@@ -12,7 +12,7 @@ from v3reg_ros.geometry.neighbours import gather, nearest
 from v3reg_ros.geometry.padding import constant, indices_of, live, masked, trim, within
 from v3reg_ros.geometry.surface import Surface
 from v3reg_ros.geometry.voxels import downsample, pool
-from v3reg_ros.graphs import graphed
+from v3reg_ros.graphs import graphed, together
 from v3reg_ros.model import descriptor
 from v3reg_ros.model.config import KPConvConfig
 from v3reg_ros.model.neighbourhood import Neighbourhood, PointPairs
@@ -78,22 +78,27 @@ class Pyramid:
             dense = gather(dense, indices_of(levels.keep[surface.parent])[0])
             finer = (Stage(near(dense, dense, 0.5), None, nearest(dense[:, :3], fine[:, :3], 1)[1][:, 0]),)
             below = near(fine, dense, 0.5)
-        if surface.neighbours and surface.neighbours[1].shape[1] == config.neighbours:
-            fine_pairs = PointPairs.of(fine, fine, *surface.neighbours, config.radius * voxel)
-        else:
-            fine_pairs = pairs(fine, fine, 1)
-        middle_pairs = pairs(middle, middle, 2)
-        stages = (
-            Stage(fine_pairs.neighbourhood(config.axes, up), below, parent),
-            Stage(middle_pairs.neighbourhood(config.axes, up), near(middle, fine, 1), grandparent),
-            Stage(near(coarse, coarse, config.spacing), near(coarse, middle, config.spacing / 2), None),
-        )
         points = fine[:, :3].contiguous()
-        shape = descriptor.describe(fine_pairs, middle_pairs, parent)
+
+        def described() -> tuple[Tensor, Neighbourhood, Neighbourhood]:
+            if surface.neighbours and surface.neighbours[1].shape[1] == config.neighbours:
+                fine_pairs = PointPairs.of(fine, fine, *surface.neighbours, config.radius * voxel)
+            else:
+                fine_pairs = pairs(fine, fine, 1)
+            middle_pairs = pairs(middle, middle, 2)
+            shape = descriptor.describe(fine_pairs, middle_pairs, parent)
+            return shape, fine_pairs.neighbourhood(config.axes, up), middle_pairs.neighbourhood(config.axes, up)
+
+        (shape, around_fine, around_middle), (below_middle, patches), top = together(
+            described,
+            lambda: (near(middle, fine, 1), nearest(coarse[:, :3], points, patch_size)[1]),
+            lambda: Stage(near(coarse, coarse, config.spacing), near(coarse, middle, config.spacing / 2), None),
+        )
+        stages = Stage(around_fine, below, parent), Stage(around_middle, below_middle, grandparent), top
         if config.axes == "upright":
             heights = points @ up - gather(_ground_level(surface, middle[:, :3], up), parent)
             shape = torch.cat([shape, descriptor.describe_height(heights / voxel)], dim=1)
-        return cls(voxel, finer + stages, points, kept, shape, coarse, nearest(coarse[:, :3], points, patch_size)[1])
+        return cls(voxel, finer + stages, points, kept, shape, coarse, patches)
 
     def pool(self, features: Tensor, count: int | None = None) -> Tensor:
         """(S, C) the mean of the points' features (N, C) over each patch, or over its nearest `count` points."""

@@ -8,6 +8,7 @@ from v3reg_ros.config import PoseConfig
 from v3reg_ros.geometry.consensus import consistent_poses, squared_errors
 from v3reg_ros.geometry.se3 import procrustes, separation
 from v3reg_ros.geometry.sorting import unique
+from v3reg_ros.graphs import together
 from v3reg_ros.pose.pair import Pair
 
 PATCH_POSES = 12
@@ -43,9 +44,14 @@ def consensus_poses(pair: Pair, config: PoseConfig) -> Tensor:
     source, target, scores, patches = (
         it[: config.matches] for it in (pair.first, pair.second, pair.scores, pair.patches)
     )
-    local = patch_poses(source[:, :3], target[:, :3], scores, patches, PATCH_POSES)
-    local = refit(local, source[:, :3], target[:, :3], scores, 2 * pair.voxel, 1)
-    return torch.cat([consistent_poses(source, target, config.consensus_poses, 1.3 * pair.voxel), local])
+
+    def by_patch() -> Tensor:
+        local = patch_poses(source[:, :3], target[:, :3], scores, patches, PATCH_POSES)
+        return refit(local, source[:, :3], target[:, :3], scores, 2 * pair.voxel, 1)
+
+    return torch.cat(
+        together(lambda: consistent_poses(source, target, config.consensus_poses, 1.3 * pair.voxel), by_patch)
+    )
 
 
 def best_distinct(T: Tensor, extent: Tensor, apart: float, count: int) -> Tensor:

@@ -8,7 +8,6 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from v3reg_ros.geometry.padding import larger
 from v3reg_ros.pose.directions import Alignment
 from v3reg_ros.pose.likeness import Likeness
 from v3reg_ros.pose.scene import Scene
@@ -21,6 +20,7 @@ _VOTING_MATCHES, _MATCH_WEIGHT = 1200, 0.7
 class Pair:
     """first, second: (M, 6) the matched points with normals, best first. scores, patches: (M,).
     Padding scores 0, and its second point is far away. likeness: None while tracking.
+    voxel: the scale of every tolerance.
     """
 
     source: Scene
@@ -30,16 +30,25 @@ class Pair:
     scores: Tensor
     patches: Tensor
     likeness: Likeness | None
+    voxel: float
+
+    @classmethod
+    def of(
+        cls,
+        source: Scene,
+        target: Scene,
+        first: Tensor,
+        second: Tensor,
+        scores: Tensor,
+        patches: Tensor,
+        likeness: Likeness | None,
+    ) -> Pair:
+        return cls(source, target.as_target, first, second, scores, patches, likeness, max(source.voxel, target.voxel))
 
     @classmethod
     def unmatched(cls, source: Scene, target: Scene) -> Pair:
         none = source.oriented[:0]
-        return cls(source, target.as_target, none, none, none[:, 0], none[:, 0].long(), None)
-
-    @cached_property
-    def voxel(self) -> float:
-        """The scale of every tolerance."""
-        return larger(self.source.voxel, self.target.voxel)
+        return cls.of(source, target, none, none, none[:, 0], none[:, 0].long(), None)
 
     @property
     def kind(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from v3reg_ros.geometry.channels import columns, cross, dot, move
 from v3reg_ros.geometry.linalg import solve
 from v3reg_ros.geometry.padding import constant
 from v3reg_ros.geometry.se3 import rotation, turn_about
-from v3reg_ros.graphs import is_padded
+from v3reg_ros.graphs import is_padded, together
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Layer, Surfels
 
@@ -116,14 +117,21 @@ def refine(
     """
     source, weight = _Source.of(surfels, target, pair.voxel), _DIRECTION_WEIGHT * surfels.data.shape[-1]
     damping = _DAMPING * (constant((1, 1, 1, 0, 0, 0), T) / pair.voxel**2 + constant((0, 0, 0, 25, 25, 25), T))
+
+    def from_points(T: Tensor, slack: float) -> tuple[Tensor, Tensor]:
+        residuals = Residuals.of(T, source, target, slack)
+        return residuals.products(residuals.mean, residuals.mean)[:, :6], residuals.centre
+
+    def from_planes(T: Tensor, slack: float) -> Tensor:
+        return pair.alignment(T, _DIRECTION_NOISE * slack).equations()
+
     for step in range(steps):
         slack = first_slack + (_LAST_SLACK - first_slack) * step / max(1, steps - 1)
-        residuals = Residuals.of(T, source, target, slack)
-        system = residuals.products(residuals.mean, residuals.mean)[:, :6]
+        (system, centre), planes = together(partial(from_points, T, slack), partial(from_planes, T, slack))
         system.diagonal(dim1=1, dim2=2).add_(damping)
-        system[:, 3:, 3:].add_(pair.alignment(T, _DIRECTION_NOISE * slack).equations(), alpha=weight)
+        system[:, 3:, 3:].add_(planes, alpha=weight)
         shift, turning = solve(system).neg().chunk(2, dim=1)
-        T = turn_about(rotation(turning), residuals.centre, shift) @ T
+        T = turn_about(rotation(turning), centre, shift) @ T
         if settled and not is_padded() and max(shift.norm() / pair.voxel, turning.norm() * _LEVER) < settled:
             break
     return T

@@ -15,7 +15,7 @@ from v3reg_ros.geometry.padding import live, masked, spread
 from v3reg_ros.geometry.range_map import RangeMap
 from v3reg_ros.geometry.se3 import extent_of
 from v3reg_ros.geometry.surface import Surface
-from v3reg_ros.graphs import graphed
+from v3reg_ros.graphs import graphed, together
 from v3reg_ros.pose.directions import Directions
 from v3reg_ros.pose.shading import Picture, Shading, shade
 
@@ -130,16 +130,15 @@ class Scene:
             return Layer(surfels, parent.int(), spacing, size)
 
         own = torch.arange(len(surface.points), device=surface.points.device)
-        coarse = layer(surface.points, own, surface.voxel, surface.sizes[0])
-        return cls(
-            coarse=coarse,
-            dense=layer(surface.dense, surface.parent, surface.voxel / 2, surface.sizes[1]),
-            oriented=torch.cat([surface.points, surface.normals], dim=1),
-            pictures=tuple(view.picture for view in views),
-            free_space=ranges.eroded(),
-            located=located,
-            directions=Directions.find(surface.normals, coarse.size),
-        ), Surfels(coarse.surfels).seen.sum()
+        coarse, dense, directions, free_space = together(
+            lambda: layer(surface.points, own, surface.voxel, surface.sizes[0]),
+            lambda: layer(surface.dense, surface.parent, surface.voxel / 2, surface.sizes[1]),
+            lambda: Directions.find(surface.normals, surface.sizes[0]),
+            ranges.eroded,
+        )
+        oriented, pictures = torch.cat([surface.points, surface.normals], dim=1), tuple(view.picture for view in views)
+        scene = cls(coarse, dense, oriented, pictures, free_space, located, directions)
+        return scene, Surfels(coarse.surfels).seen.sum()
 
     @property
     def voxel(self) -> float:

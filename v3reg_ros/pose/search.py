@@ -14,7 +14,7 @@ from torch import Tensor
 
 from v3reg_ros.config import PoseConfig
 from v3reg_ros.geometry.consensus import squared_errors
-from v3reg_ros.graphs import graphed_to_host, is_padded
+from v3reg_ros.graphs import graphed_to_host, is_padded, together
 from v3reg_ros.pose.covariance import Uncertainty
 from v3reg_ros.pose.cues import Cues, evidence_cues, inspection_cues, twin_plausibility, uncertainty_cues
 from v3reg_ros.pose.directions import quarter_turns
@@ -152,9 +152,12 @@ def _close_look(pair: Pair, T: Tensor, points: int) -> _Findings:
     source, target = pair.source.dense, pair.target.dense
     shared = near_overlap(T, source, target, 4000, points)
     T = refine(T, pair, shared, target, steps=3, first_slack=2.5)
-    evidence = verify(T, pair, source, target, 4000, slack=1.0)
-    cues = evidence_cues(evidence) | {"low_odds": low_odds(T, pair)}
-    return T, shared.data.transpose(0, 1), evidence, information(T, pair, shared, target), cues
+    evidence, known, odds = together(
+        lambda: verify(T, pair, source, target, 4000, slack=1.0),
+        lambda: information(T, pair, shared, target),
+        lambda: low_odds(T, pair),
+    )
+    return T, shared.data.transpose(0, 1), evidence, known, evidence_cues(evidence) | {"low_odds": odds}
 
 
 @graphed_to_host
@@ -172,10 +175,14 @@ def _candidates(
 
 @graphed_to_host
 def _inspected(pair: Pair, T: Tensor, shared: Surfels) -> Cues:
-    turned, standing = twins(T, pair, shared)
-    # Any floor fits itself turned, so without free space every pose would have a twin.
-    theirs = verify(turned, pair, pair.source.coarse, pair.target.coarse, 600, slack=1.5, guess=True)
-    return inspection_cues(*compare_marks(T, pair, shared), twin_plausibility(theirs) * standing)
+    def twin() -> Tensor:
+        turned, standing = twins(T, pair, shared)
+        # Any floor fits itself turned, so without free space every pose would have a twin.
+        theirs = verify(turned, pair, pair.source.coarse, pair.target.coarse, 600, slack=1.5, guess=True)
+        return twin_plausibility(theirs) * standing
+
+    (same, other, strong), plausibility = together(lambda: compare_marks(T, pair, shared), twin)
+    return inspection_cues(same, other, strong, plausibility)
 
 
 def _for_each(stage: Callable[..., Result], pair: Pair, T: Tensor, most: int, *settings: int) -> Result:

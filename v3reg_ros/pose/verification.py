@@ -12,6 +12,7 @@ from v3reg_ros.geometry.consensus import squared_errors
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.padding import candidates, constant, sum_by_row
 from v3reg_ros.geometry.se3 import inverse
+from v3reg_ros.graphs import together
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Layer, Scene, Surfels
 
@@ -72,20 +73,17 @@ def verify(
 
     guess: count free space also where a sensor's position is only guessed.
     """
-    source, target, voxel = pair.source, pair.target, pair.voxel
-    forward, backward = (
-        _trespass(poses, a, b, samples // 3, voxel, slack) if b.located or guess else T.new_zeros(2, len(T))
-        for poses, a, b in ((T, source, target), (inverse(T), target, source))
+
+    def trespass(T: Tensor, a: Scene, b: Scene) -> Tensor:
+        return _trespass(T, a, b, samples // 3, pair.voxel, slack) if b.located or guess else T.new_zeros(2, len(T))
+
+    contact, forward, backward, agreement = together(
+        lambda: _contact(T, pair, own, other, samples, slack),
+        lambda: trespass(T, pair.source, pair.target),
+        lambda: trespass(inverse(T), pair.target, pair.source),
+        lambda: _agreement(T, pair, slack),
     )
-    inliers = squared_errors(T, pair.first[:, :3], pair.second[:, :3]).lt_((INLIER_RADIUS * voxel) ** 2)
-    figures = (
-        *_contact(T, pair, own, other, samples, slack),
-        *(forward + backward) / 2,
-        *pair.alignment(T, _ANGLE_TOLERANCE * slack).weights.sum((2, 3)),
-        inliers.sum(1),
-        inliers @ pair.scores / pair.scores.sum().clamp_min(1e-20),
-    )
-    return Evidence(*figures)
+    return Evidence(*contact, *(forward + backward) / 2, *agreement)
 
 
 def low_odds(T: Tensor, pair: Pair) -> Tensor:
@@ -155,6 +153,13 @@ def _contact(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slac
     sums = sum_by_row(table, pose, len(T))
     areas = sums[:10] * (area(pair.source, pair.voxel) / len(picked))
     return torch.cat([areas, _color_agreement(sums[10:] / sums[3].clamp_min(1e-3))])
+
+
+def _agreement(T: Tensor, pair: Pair, slack: float) -> tuple[Tensor, ...]:
+    """The evidence from planes and from matches."""
+    inliers = squared_errors(T, pair.first[:, :3], pair.second[:, :3]).lt_((INLIER_RADIUS * pair.voxel) ** 2)
+    planes = pair.alignment(T, _ANGLE_TOLERANCE * slack).weights.sum((2, 3))
+    return *planes, inliers.sum(1), inliers @ pair.scores / pair.scores.sum().clamp_min(1e-20)
 
 
 def _color_agreement(moments: Tensor) -> Tensor:
