@@ -1,19 +1,23 @@
 """The GPU's path: on a GPU where there is one, and everywhere by the same rules on the CPU."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tape
 import torch
+from far_device import FAR, far_device, move_weights
 from networks import CONFIG, SMALL, needs_gpu, scrambled
 from walks import assert_near, elsewhere, registrar, scan, view
 
 from v3reg_ros import Frame, Reason, Registrar
 from v3reg_ros.geometry.transforms import invert
-from v3reg_ros.graphs import Graphs, graphed, graphed_to_host, running
+from v3reg_ros.graphs import Graphs, cuda_recorder, graphed, graphed_to_host, running
+from v3reg_ros.pose.search import rehearse
 
 SMALL_NETWORK = {name: value for name, value in SMALL.items() if not name.startswith("training")}
 
@@ -31,7 +35,11 @@ shared_registrar = cache(new_registrar)
 
 
 def new_graphs(device):
-    return Graphs(torch.device("cpu"), lambda _: tape.record) if device == "tape" else Graphs(torch.device(device))
+    return (
+        Graphs(torch.device("cpu"), lambda _: tape.record)
+        if device == "tape"
+        else Graphs(torch.device(device), cuda_recorder)
+    )
 
 
 def assert_same(found, expected, metres=0.01):
@@ -78,7 +86,10 @@ def test_a_stage_that_reads_a_value_fails_and_the_next_one_works():
         assert graphed_to_host(lambda values: {"sum": values.sum()})(torch.ones(3)) == {"sum": 3}
 
 
-@pytest.mark.parametrize(("preset", "render", "metres"), [("indoor", view, 0.01), ("outdoor", scan, 0.03)])
+@pytest.mark.parametrize(
+    ("preset", "render", "metres"),
+    [("indoor", view, 0.01), pytest.param("outdoor", scan, 0.03, marks=pytest.mark.slow)],
+)
 def test_replayed_graphs_give_the_cpus_verdicts(device, preset, render, metres):
     tested, plain = shared_registrar(device, preset), registrar(preset)
     for source, target in ((render(4), render(0)), (render(1), render(6))):
@@ -136,6 +147,36 @@ def test_threads_share_the_graphs_also_while_they_are_recorded(device):
         found = list(pool.map(lambda frame: tested.register(frame, frames[0]), frames[1:]))
     for frame, result in zip(frames[1:], found, strict=True):
         assert_same(result, registrar().register(frame, frames[0]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("preset", "render", "recorded"), [("indoor", view, True), ("indoor", view, False), ("outdoor", scan, False)]
+)
+def test_no_operation_mixes_the_hosts_tensors_with_the_devices(monkeypatch, preset, render, recorded):
+    source, target = render(2).frame(), render(0).frame()
+    expected, tested = registrar(preset).register(source, target), new_registrar("cpu", preset)
+    # The stand-in device has no autocast, and exists on this thread alone.
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    monkeypatch.setattr("v3reg_ros.registrar.beside", lambda work, _: SimpleNamespace(result=work))
+    move_weights(tested.network), move_weights(tested.backbone)
+    with far_device():
+        with pytest.raises(AssertionError, match="mixes two devices"):
+            torch.ones(2) + torch.ones(2, device=FAR)
+        tested.device, tested.graphs = FAR, Graphs(FAR, (lambda _: tape.rerun) if recorded else None)
+        key = tested.encode(target)
+        found = tested.register(source, key, np.eye(4))
+        assert tested.track(source, key, found.T_target_source).accepted
+        with tested.running():
+            rehearse(tested.match(key, key), tested.config.pose)
+    assert_same(found, expected, 0.03)
+
+
+@needs_gpu
+def test_a_gpu_without_graphs_gives_the_same_pose():
+    tested, frames = new_registrar("cuda", overrides={"cuda_graphs": False}), (view(2).frame(), view(0).frame())
+    assert_same(tested.register(*frames), registrar().register(*frames))
+    assert len(tested.graphs) == 0
 
 
 @needs_gpu

@@ -20,7 +20,7 @@ from typing import Any, TypeVar, cast
 import torch
 from torch import Tensor
 
-from v3reg_ros.trees import Leaf, flatten, rebuild
+from v3reg_ros.trees import Leaf, flatten, map_tensors, rebuild
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Records some work, and returns its result and what runs it again, into the same tensors.
@@ -92,10 +92,13 @@ def together(*jobs: Callable[[], Any]) -> list[Any]:
 
 
 class Graphs:
-    """The recorded stages of one device. Threads take turns, since all stages share their working memory."""
+    """The recorded stages of one device. Threads take turns, since all stages share their working memory.
 
-    def __init__(self, device: torch.device, recorder: Callable[[torch.device], Recorder] | None = None) -> None:
-        self._device, self._new_recorder = device, recorder or _cuda_recorder
+    With no recorder, the stages launch their kernels one by one.
+    """
+
+    def __init__(self, device: torch.device, recorder: Callable[[torch.device], Recorder] | None) -> None:
+        self._device, self._new_recorder = device, recorder
         self._lock = threading.RLock()
         self.clear()
 
@@ -107,10 +110,14 @@ class Graphs:
         with self._lock:
             self._slots: dict[Hashable, _Slot] = {}
             self._graphs: dict[Hashable, _Graph] = {}
-            self._record = self._new_recorder(self._device)
+            self._record = self._new_recorder and self._new_recorder(self._device)
 
     @torch.inference_mode()
     def run(self, function: Callable[..., Any], arguments: Sequence[Any], to_host: bool) -> Any:
+        if self._record is None:
+            with _within_stage():
+                result = function(*map_tensors(lambda it: it.to(self._device), arguments))
+            return map_tensors(lambda it: it.float().cpu(), result) if to_host else result
         with self._lock:
             if len(self._graphs) > _MOST_GRAPHS:
                 self.clear()
@@ -180,11 +187,8 @@ class _Graph:
                 return tensors, shape, torch.cat([tensor.flatten().float() for tensor in tensors])
             return [tensor.contiguous() for tensor in tensors], shape, None
 
-        _thread.within_stage = True
-        try:
+        with _within_stage():
             (tensors, shape, packed), replay = record(work)
-        finally:
-            _thread.within_stage = False
         given = {
             id(tensor): (position, index)
             for position, slot in enumerate(slots)
@@ -205,6 +209,15 @@ class _Graph:
         return rebuild(self.shape, leaves)
 
 
+@contextmanager
+def _within_stage() -> Iterator[None]:
+    _thread.within_stage = True
+    try:
+        yield
+    finally:
+        _thread.within_stage = False
+
+
 def _copy(pairs: list[tuple[Tensor, Tensor]]) -> None:
     """Each second tensor into the first, with one kernel for all of a type."""
     groups = defaultdict(list)
@@ -214,7 +227,7 @@ def _copy(pairs: list[tuple[Tensor, Tensor]]) -> None:
         torch._foreach_copy_([pair[0] for pair in group], [pair[1] for pair in group], non_blocking=True)
 
 
-def _cuda_recorder(device: torch.device) -> Recorder:
+def cuda_recorder(device: torch.device) -> Recorder:
     pool = torch.cuda.graph_pool_handle()
     stream, *lanes = (torch.cuda.Stream(device) for _ in range(_LANES))
 

@@ -20,7 +20,7 @@ from v3reg_ros.frame import Frame
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.padding import FAR, live, masked
 from v3reg_ros.geometry.transforms import adjoint, as_rigid, invert, transform_points
-from v3reg_ros.graphs import Graphs, graphed, running
+from v3reg_ros.graphs import Graphs, cuda_recorder, graphed, running
 from v3reg_ros.model.backbone import Backbone, locate_backbone
 from v3reg_ros.model.network import Features, V3Reg
 from v3reg_ros.model.weights import load_weights
@@ -51,7 +51,8 @@ class Registrar:
         """Without `weights` the network is untrained. `from_preset` finds the shipped ones."""
         self.config = config
         self.device = choose_device(device)
-        self.graphs = Graphs(self.device) if self.device.type == "cuda" else None
+        recorder = cuda_recorder if config.cuda_graphs else None
+        self.graphs = None if self.device.type == "cpu" else Graphs(self.device, recorder)
         self._threads = torch.get_num_threads()
         keep_freed_memory()
         self.estimator = Estimator(config.pose, load_calibration(config.pose.calibration), config.surface.voxel)

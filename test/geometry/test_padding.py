@@ -17,7 +17,7 @@ def seeded(request):
 
 
 def padded(function, *arguments):
-    with running(Graphs(torch.device("cpu"), lambda _: lambda work: (work(), lambda: None))):
+    with running(Graphs(torch.device("cpu"), None)):
         return function(*arguments)
 
 

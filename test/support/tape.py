@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from v3reg_ros import Registrar
-from v3reg_ros.graphs import Graphs
+from v3reg_ros.graphs import Graphs, _within_stage
 
 # On a GPU these wait for it, upload, or give a shape that depends on values.
 UNRECORDABLE = re.compile(
@@ -46,6 +46,20 @@ def record(work):
     with Tape() as tape:
         tensors, _, packed = result = work()
     return result, lambda: tape.replay(tensors if packed is None else [packed])
+
+
+def rerun(work):
+    """A recorder that leaves PyTorch's dispatcher to others, and runs the Python again."""
+    tensors, _, packed = result = work()
+
+    def replay():
+        with _within_stage():
+            fresh, _, fresh_packed = work()
+        for old, new in zip(tensors, fresh, strict=True) if packed is None else [(packed, fresh_packed)]:
+            if old is not new:
+                old.copy_(new)
+
+    return result, replay
 
 
 def taped(preset="indoor", **options):
