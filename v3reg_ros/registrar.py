@@ -171,7 +171,7 @@ class Registrar:
         return item
 
     def _encode(self, frame: Frame, watch: Stopwatch, kept: bool) -> Encoding:
-        """One that is not `kept` for the caller needs no cloud to show."""
+        """One that is not `kept` for the caller has no cloud to show, and may never be a target."""
         cloud = frame.points[:0], np.zeros((0, 3), np.uint8)
         with watch.stage("geometry"):
             lit = _without_blank_views(frame)
@@ -179,7 +179,9 @@ class Registrar:
             geometry = Geometry.build(lit, self.config.surface, self.device, self.config.model.kpconv.neighbours)
             if geometry is None:
                 return Encoding(*cloud, np.zeros(self.backbone.width, np.float32), np.eye(4), self.network)
-            scene, cloud = _scene(lit, geometry), colored_points(frame, geometry) if kept else cloud
+            scene = _scene(lit, geometry)
+            if kept:
+                scene, cloud = scene.as_target(), colored_points(frame, geometry)
         with watch.stage("features"):
             grids = watch.stage("backbone")(tokens.result)
             features, descriptor = self.network.encode(geometry.surface, grids, geometry.projectors, geometry.semantics)
