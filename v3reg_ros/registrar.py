@@ -171,7 +171,7 @@ class Registrar:
         return item
 
     def _encode(self, frame: Frame, watch: Stopwatch, kept: bool) -> Encoding:
-        """One that is not `kept` for the caller has no cloud to show, and may never be a target."""
+        """One that is `kept` for the caller also gets its cloud to show, and is made ready to be a target."""
         cloud = frame.points[:0], np.zeros((0, 3), np.uint8)
         with watch.stage("geometry"):
             lit = _without_blank_views(frame)
@@ -181,7 +181,7 @@ class Registrar:
                 return Encoding(*cloud, np.zeros(self.backbone.width, np.float32), np.eye(4), self.network)
             scene = _scene(lit, geometry)
             if kept:
-                scene, cloud = scene.as_target(), colored_points(frame, geometry)
+                cloud, _ = colored_points(frame, geometry), scene.as_target
         with watch.stage("features"):
             grids = watch.stage("backbone")(tokens.result)
             features, descriptor = self.network.encode(geometry.surface, grids, geometry.projectors, geometry.semantics)

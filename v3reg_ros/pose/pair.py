@@ -43,9 +43,7 @@ class Pair:
         patches: Tensor,
         likeness: Likeness | None,
     ) -> Pair:
-        return cls(
-            source, target.as_target(), first, second, scores, patches, likeness, max(source.voxel, target.voxel)
-        )
+        return cls(source, target.as_target, first, second, scores, patches, likeness, max(source.voxel, target.voxel))
 
     @classmethod
     def unmatched(cls, source: Scene, target: Scene) -> Pair:

@@ -144,10 +144,9 @@ class Scene:
     def voxel(self) -> float:
         return self.coarse.spacing
 
+    @cached_property
     def as_target(self) -> Scene:
         """The same, with the fields that finding points on it takes."""
-        if self.coarse.field:
-            return self
         return replace(self, coarse=_with_field(self.coarse), dense=_with_field(self.dense))
 
     @cached_property
