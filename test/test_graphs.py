@@ -27,7 +27,8 @@ def device(request):
     return request.param
 
 
-def new_registrar(device, preset="indoor", **options):
+def new_registrar(device, preset="indoor", overrides=None, **options):
+    options["overrides"] = {"cuda_graphs": True} | (overrides or {})
     return tape.taped(preset, **options) if device == "tape" else Registrar.from_preset(preset, device, **options)
 
 
