@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import cast
 
 import torch
@@ -33,7 +32,7 @@ class Layout:
     routing: Tensor | None
     live: Live = None
 
-    @cached_property
+    @property
     def absence(self) -> Tensor | None:
         """(S,) what attention adds to its scores so as to pass over the padding."""
         return None if self.live is None else self.live.to(self.points).log()
