@@ -107,7 +107,7 @@ def test_sparse_scans_register_at_any_heading(beams):
     assert_near(result.T_target_source @ turn, pair.T_target_source, metres=0.3, degrees=1)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 7])
 @pytest.mark.parametrize("bare", [False, True])
 def test_a_block_seen_from_opposite_sides_is_not_taken_for_one_side(seed, bare):
     def look(side):

@@ -14,7 +14,7 @@ Cues = dict[str, Tensor]
 
 # Shares are pulled towards zero by this much area, so that a handful of points proves nothing.
 _DOUBT = 10.0
-_TWIN_TOLERANCE = 0.055  # share in empty space
+_TWIN_TOLERANCE, _GUESSED_TOLERANCE = 0.055, 0.25  # share in empty space
 _TWIN_LIKENESS = 0.3  # share of the seen surface whose detail does not differ
 _TWIN_AREA = 150.0
 _FEW_MARKS = 2.5
@@ -87,9 +87,15 @@ def has_twin(cues: Cues) -> Tensor:
     return cues["twin"] < -_PLAUSIBLE_TWIN
 
 
-def twin_plausibility(twins: Evidence) -> Tensor:
-    """1 where one of a pose's twins covers much surface, and neither space nor brightness is against it."""
-    clear = (contradiction(twins) / _TWIN_TOLERANCE).square().neg().exp()
+def twin_plausibility(twins: Evidence, guessed: bool) -> Tensor:
+    """1 where one of a pose's twins covers much surface, and neither space nor brightness is against it.
+
+    guessed: a sensor's position is unknown. Its free space then hardly counts against a twin that leaves little hidden.
+    """
+    tolerance: Tensor | float = _TWIN_TOLERANCE
+    if guessed:
+        tolerance = torch.where(twins.hidden < twins.upright / 2, _GUESSED_TOLERANCE, _TWIN_TOLERANCE)
+    clear = (contradiction(twins) / tolerance).square().neg().exp()
     alike = (1 - (twins.texture - twins.same_texture) / (twins.seen + _DOUBT)) / _TWIN_LIKENESS
     return ((twins.upright * clear * alike.clamp(0, 1)).amax() / _TWIN_AREA).clamp_max(1)
 

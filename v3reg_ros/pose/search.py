@@ -179,7 +179,7 @@ def _inspected(pair: Pair, T: Tensor, shared: Surfels) -> Cues:
         turned, standing = twins(T, pair, shared)
         # Any floor fits itself turned, so without free space every pose would have a twin.
         theirs = verify(turned, pair, pair.source.coarse, pair.target.coarse, 600, slack=1.5, guess=True)
-        return twin_plausibility(theirs) * standing
+        return twin_plausibility(theirs, pair.kind == "bare") * standing
 
     (same, other, strong), plausibility = together(lambda: compare_marks(T, pair, shared), twin)
     return inspection_cues(same, other, strong, plausibility)
