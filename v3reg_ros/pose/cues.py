@@ -74,11 +74,16 @@ def uncertainty_cues(uncertainty: Uncertainty) -> Cues:
 
 
 def inspection_cues(same_marks: Tensor, other_marks: Tensor, strong_marks: Tensor, twin: Tensor) -> Cues:
-    """From `compare_marks` and `twin_plausibility`. Marks that agree show that both frames saw the same side."""
+    """From `compare_marks` and `twin_plausibility`.
+
+    Marks that agree show that both frames saw the same side, unless most of the strong ones differ.
+    """
+    differing = other_marks / (strong_marks + _FEW_MARKS)
+    telling = same_marks * (differing < 0.5) / _TELLING_MARKS
     return {
         "same_marks_log": same_marks.log1p(),
-        "other_marks_share": -other_marks / (strong_marks + _FEW_MARKS),
-        "twin": -twin * (1 - (1 - _PLAUSIBLE_TWIN) * same_marks / _TELLING_MARKS).relu(),
+        "other_marks_share": -differing,
+        "twin": -twin * (1 - (1 - _PLAUSIBLE_TWIN) * telling).relu(),
     }
 
 
