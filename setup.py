@@ -45,6 +45,6 @@ setup(
     ],
     install_requires=REQUIRES,
     extras_require=EXTRAS,
-    entry_points={"console_scripts": ["v3reg = v3reg_ros.cli:main", "v3reg_node = v3reg_ros.ros.main:main"]},
+    entry_points={"console_scripts": ["v3reg = v3reg_ros.cli:main", "v3reg_node = v3reg_ros.ros.node.main:main"]},
     zip_safe=False,
 )

@@ -1,8 +1,8 @@
 import pytest
 
 from v3reg_ros.config import load_config, locate_weights
-from v3reg_ros.device import choose_device
 from v3reg_ros.pose.calibration import load_calibration
+from v3reg_ros.runtime.device import choose_device
 
 
 def test_an_override_changes_one_setting_and_keeps_the_presets_others():

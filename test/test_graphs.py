@@ -15,7 +15,7 @@ from networks import CONFIG, SMALL, needs_gpu, scrambled
 from walks import assert_near, elsewhere, registrar, scan, view
 
 from v3reg_ros import Frame, Reason, Registrar
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 from v3reg_ros.graphs import Graphs, cuda_recorder, graphed, graphed_to_host, running
 from v3reg_ros.pose.search import rehearse
 

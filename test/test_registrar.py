@@ -12,7 +12,7 @@ from walks import assert_near, registrar, scan, scene, view
 from v3reg_ros import Frame, Reason, Registrar, View
 from v3reg_ros.cli import main
 from v3reg_ros.datasets import synthetic
-from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.se3 import invert, transform_points
 
 
 def truth(source, target):

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from v3reg_ros.frame import Frame, View
 from v3reg_ros.geometry.camera import project
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.se3 import transform_points
 from v3reg_ros.training.config import AugmentationConfig
 
 

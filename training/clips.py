@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.datasets.cache import digest
-from v3reg_ros.geometry.se3 import apply, inverse
+from v3reg_ros.geometry.batched import apply, inverse
 from v3reg_ros.model.backbone import Backbone
 from v3reg_ros.model.weights import read_tensors, write_tensors
 from v3reg_ros.training.augmentation import augment, random_rotation

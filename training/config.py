@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from v3reg_ros.config import Config
-from v3reg_ros.settings import Settings
+from v3reg_ros.runtime.settings import Settings
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

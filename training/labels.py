@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from v3reg_ros.geometry.batched import apply
 from v3reg_ros.geometry.neighbours import gather, nearest
-from v3reg_ros.geometry.se3 import apply
 from v3reg_ros.model.pyramid import Pyramid
 
 # Patches are a match from this overlap up, and no match only without any.

@@ -19,10 +19,10 @@ from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from v3reg_ros.device import keep_freed_memory
 from v3reg_ros.model.backbone import Backbone
 from v3reg_ros.model.network import V3Reg
 from v3reg_ros.model.weights import load_weights, save_weights
+from v3reg_ros.runtime.device import keep_freed_memory
 from v3reg_ros.training.checkpoint import Progress, load_checkpoint, save_checkpoint
 from v3reg_ros.training.clips import Clip, ClipCache, ClipPlan
 from v3reg_ros.training.config import Recipe, TrainingConfig

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from v3reg_ros.config import Config
 from v3reg_ros.encoding import Geometry
-from v3reg_ros.geometry.se3 import apply
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.batched import apply
+from v3reg_ros.geometry.se3 import invert
 from v3reg_ros.model.backbone import Backbone, fit_to_grid
 from v3reg_ros.model.lifting import Lifting
 from v3reg_ros.model.neighbourhood import Neighbourhood

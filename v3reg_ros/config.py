@@ -10,7 +10,7 @@ import yaml
 from pydantic import Field, ValidationError, model_validator
 
 from v3reg_ros.model.config import ModelConfig
-from v3reg_ros.settings import Settings
+from v3reg_ros.runtime.settings import Settings
 
 PRESETS = Path(__file__).parent / "presets"
 

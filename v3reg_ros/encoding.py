@@ -17,8 +17,8 @@ from v3reg_ros.geometry.neighbours import nearest
 from v3reg_ros.geometry.padding import FAR, pad
 from v3reg_ros.geometry.projection import Projector
 from v3reg_ros.geometry.range_map import RangeMap
+from v3reg_ros.geometry.se3 import invert, transform_points
 from v3reg_ros.geometry.surface import Surface
-from v3reg_ros.geometry.transforms import invert, transform_points
 from v3reg_ros.geometry.viewpoint import guess_viewpoint
 from v3reg_ros.graphs import running
 from v3reg_ros.model.network import Features, V3Reg

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from v3reg_ros.geometry.camera import as_intrinsics, project, unproject
-from v3reg_ros.geometry.transforms import as_rigid, transform_points
+from v3reg_ros.geometry.se3 import as_rigid, transform_points
 
 MAX_POINTS = 50_000_000
 MAX_PIXELS = 100_000_000

@@ -14,12 +14,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from v3reg_ros.config import Config, load_config, locate_weights
-from v3reg_ros.device import choose_device, keep_freed_memory
 from v3reg_ros.encoding import Encoding, Geometry, colored_points
 from v3reg_ros.frame import Frame
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.padding import FAR, live, masked
-from v3reg_ros.geometry.transforms import adjoint, as_rigid, invert, transform_points
+from v3reg_ros.geometry.se3 import adjoint, as_rigid, invert, transform_points
 from v3reg_ros.graphs import Graphs, cuda_recorder, graphed, running
 from v3reg_ros.model.backbone import Backbone, locate_backbone
 from v3reg_ros.model.network import Features, V3Reg
@@ -34,8 +33,9 @@ from v3reg_ros.pose.search import rehearse
 from v3reg_ros.pose.shading import Shading, shows_anything
 from v3reg_ros.pose.verification import INLIER_RADIUS
 from v3reg_ros.registration import Correspondences, Registration
-from v3reg_ros.stopwatch import Stopwatch
-from v3reg_ros.threads import beside, limited
+from v3reg_ros.runtime.device import choose_device, keep_freed_memory
+from v3reg_ros.runtime.stopwatch import Stopwatch
+from v3reg_ros.runtime.threads import beside, limited
 
 
 class Registrar:

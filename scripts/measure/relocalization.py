@@ -14,8 +14,8 @@ import torch
 from v3reg_ros import Frame, Registrar
 from v3reg_ros.datasets import Sample, open_sequence
 from v3reg_ros.datasets.clouds import near, thin
-from v3reg_ros.geometry.se3 import procrustes
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.batched import procrustes
+from v3reg_ros.geometry.se3 import transform_points
 from v3reg_ros.mapping.keyframe_map import KeyframeMap
 from v3reg_ros.mapping.map_file import Snapshot, load_map
 from v3reg_ros.mapping.settings import MappingConfig

@@ -14,12 +14,12 @@ import numpy as np
 from tf2_msgs.msg import TFMessage
 
 from v3reg_ros.datasets import synthetic
-from v3reg_ros.ros.bag_reader import Bag
-from v3reg_ros.ros.bag_writer import write_bag
-from v3reg_ros.ros.conversions import nanoseconds_of
+from v3reg_ros.ros.bags.player import Player, own_node
+from v3reg_ros.ros.bags.reader import Bag
+from v3reg_ros.ros.bags.writer import write_bag
 from v3reg_ros.ros.demo import launched
 from v3reg_ros.ros.loopback import stay_on_loopback
-from v3reg_ros.ros.player import Player, own_node
+from v3reg_ros.ros.messages.conversions import nanoseconds_of
 
 RIGS = {"rgbd": "3dmatch", "lidar": "kitti"}
 

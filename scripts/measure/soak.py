@@ -23,14 +23,14 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_srvs.srv import Trigger
 
 from v3reg_ros.datasets.synthetic import Camera, room_sequence
-from v3reg_ros.geometry.transforms import invert, rotation_angle
+from v3reg_ros.geometry.se3 import invert, rotation_angle
 from v3reg_ros.mapping.motion import T_BODY_OPTICAL
-from v3reg_ros.ros.bag_reader import Bag
-from v3reg_ros.ros.bag_writer import write_bag
-from v3reg_ros.ros.conversions import stamp_of
+from v3reg_ros.ros.bags.player import own_node
+from v3reg_ros.ros.bags.reader import Bag
+from v3reg_ros.ros.bags.writer import write_bag
 from v3reg_ros.ros.demo import Listener, launched
 from v3reg_ros.ros.loopback import stay_on_loopback
-from v3reg_ros.ros.player import own_node
+from v3reg_ros.ros.messages.conversions import stamp_of
 from v3reg_ros.ros.settings import NodeConfig
 
 LAP = 80

@@ -4,7 +4,7 @@ from toy_maps import ring
 
 from v3reg_ros.cli import main
 from v3reg_ros.datasets.trajectories import read_tum_trajectory
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.se3 import transform_points
 from v3reg_ros.mapping.map_file import Snapshot
 
 

@@ -9,7 +9,7 @@ from v3reg_ros.cli import main
 from v3reg_ros.datasets.cloud_files import read_cloud, write_cloud
 from v3reg_ros.datasets.clouds import Cloud
 from v3reg_ros.evaluation.metrics import pose_error
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 
 
 def error_of(pose, moved=None):

@@ -9,7 +9,7 @@ from v3reg_ros.datasets.cloud_files import read_cloud, write_cloud
 from v3reg_ros.datasets.clouds import Cloud
 from v3reg_ros.datasets.files import read_depth, read_matrix
 from v3reg_ros.datasets.trajectories import poses_at, read_tum_trajectory
-from v3reg_ros.outputs import written_whole
+from v3reg_ros.runtime.outputs import written_whole
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -9,7 +9,7 @@ from v3reg_ros.datasets.fragments import Fragments, fuse, read_official_pairs
 from v3reg_ros.datasets.fusion import fuse_depth
 from v3reg_ros.datasets.zeromatch import LEVELS, shared_points, thin_overlap
 from v3reg_ros.frame import Frame, View
-from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.se3 import invert, transform_points
 
 K = np.array([[300.0, 0, 160], [0, 300, 120], [0, 0, 1]])
 

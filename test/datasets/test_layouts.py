@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from v3reg_ros.datasets import open_sequence
 from v3reg_ros.datasets.clouds import overlap, thin
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from v3reg_ros.datasets.drawing import OVERLAP_BANDS, draw_pairs
 from v3reg_ros.datasets.pair_lists import ListedPair, read_pair_list, write_pair_list
 from v3reg_ros.datasets.scans import consecutive_pairs
 from v3reg_ros.geometry.camera import unproject
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 
 
 @pytest.mark.parametrize("seed", range(10))

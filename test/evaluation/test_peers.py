@@ -6,7 +6,7 @@ from v3reg_ros.cli.evaluate_pairs import PEERS
 from v3reg_ros.evaluation.metrics import RMSE_RULE, pose_error
 from v3reg_ros.evaluation.peers import make_peer
 from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 
 
 @pytest.fixture(params=PEERS)

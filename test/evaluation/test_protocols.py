@@ -13,7 +13,7 @@ from v3reg_ros.evaluation.methods import Estimate
 from v3reg_ros.evaluation.runner import Runner
 from v3reg_ros.evaluation.summary import cases_of, summarize
 from v3reg_ros.geometry.camera import project
-from v3reg_ros.geometry.transforms import invert, rotation_angle, transform_points
+from v3reg_ros.geometry.se3 import invert, rotation_angle, transform_points
 
 
 class Oracle:

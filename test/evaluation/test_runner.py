@@ -14,7 +14,7 @@ from v3reg_ros.evaluation.runner import Runner
 from v3reg_ros.evaluation.summary import cases_of, summarize
 from v3reg_ros.evaluation.worst_pairs import worst_cases
 from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.se3 import transform_points
 from v3reg_ros.registration import Correspondences
 
 

@@ -4,8 +4,8 @@ import torch
 from scipy.linalg import expm
 from scipy.spatial.transform import Rotation
 
-from v3reg_ros.geometry import se3
-from v3reg_ros.geometry.transforms import adjoint, as_rigid, invert, rotation_angle, transform_points
+from v3reg_ros.geometry import batched as se3
+from v3reg_ros.geometry.se3 import adjoint, as_rigid, invert, rotation_angle, transform_points
 
 pytestmark = pytest.mark.parametrize("seed", range(5))
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from toy_maps import COVARIANCE, poses_of, ring, toy_keyframe, true_edge
 
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 from v3reg_ros.mapping.motion import motion_of
 from v3reg_ros.mapping.pose_graph import Edge, relax, strain
 

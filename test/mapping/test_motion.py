@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 
-from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.se3 import invert, transform_points
 from v3reg_ros.mapping.motion import deskew, from_quaternion, motion_of, move_covariance, to_quaternion, twist_of
 
 

@@ -9,7 +9,7 @@ from walks import assert_near, true_base
 
 from v3reg_ros import Frame, Registrar
 from v3reg_ros.datasets import synthetic
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 from v3reg_ros.mapping.keyframe_map import KeyframeMap
 from v3reg_ros.mapping.map_file import Snapshot, load_map, refresh_descriptors
 from v3reg_ros.mapping.mapper import keyframe_budget

@@ -9,9 +9,9 @@ from scipy.ndimage import map_coordinates
 from scipy.spatial.distance import cdist
 from scipy.special import expit, logsumexp, softmax
 
+from v3reg_ros.geometry.batched import compose, rotation
 from v3reg_ros.geometry.projection import Projector
 from v3reg_ros.geometry.range_map import RangeMap
-from v3reg_ros.geometry.se3 import compose, rotation
 from v3reg_ros.model import transformer
 from v3reg_ros.model.config import FusionConfig, ModelConfig, TransformerConfig
 from v3reg_ros.model.experts import Experts, Router

@@ -8,7 +8,7 @@ from networks import CONFIG, backbone, encode, match, room_pair, scrambled, smal
 from v3reg_ros import Frame
 from v3reg_ros.config import load_config, locate_weights
 from v3reg_ros.datasets import synthetic
-from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.se3 import invert, transform_points
 from v3reg_ros.model.network import V3Reg
 from v3reg_ros.model.pyramid import Pyramid
 from v3reg_ros.model.weights import load_weights

@@ -11,7 +11,7 @@ from walks import CAMERA, assert_near, elsewhere, registrar, room, scene, view
 
 from v3reg_ros import Frame, Reason
 from v3reg_ros.datasets import synthetic
-from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.se3 import invert, transform_points
 
 
 def rmse(result, pair):

@@ -9,9 +9,9 @@ from walks import registrar, scene, view
 from v3reg_ros.config import SurfaceConfig
 from v3reg_ros.datasets import synthetic
 from v3reg_ros.encoding import Geometry
+from v3reg_ros.geometry.batched import apply, compose, rotation
 from v3reg_ros.geometry.consensus import squared_errors
-from v3reg_ros.geometry.se3 import apply, compose, rotation
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 from v3reg_ros.pose.calibration import Linear
 from v3reg_ros.pose.directions import Directions, quarter_turns
 from v3reg_ros.pose.hypotheses import best_distinct, local_to_global

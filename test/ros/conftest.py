@@ -3,7 +3,7 @@ import rclpy
 import walks
 from rclpy.signals import SignalHandlerOptions
 
-from v3reg_ros.ros.bag_writer import write_bag
+from v3reg_ros.ros.bags.writer import write_bag
 from v3reg_ros.ros.loopback import stay_on_loopback
 
 

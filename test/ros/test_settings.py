@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from v3reg_ros.ros.outputs import TOPICS
+from v3reg_ros.ros.node.outputs import TOPICS
 from v3reg_ros.ros.rigs import rig_parameters
 from v3reg_ros.ros.settings import node_config, parameter_file, read_parameters
 

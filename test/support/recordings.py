@@ -9,7 +9,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from v3reg_ros.datasets.synthetic import Camera, Lidar, demo_sequence, street_sequence
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 
 _REAL = Path(__file__).resolve().parents[3] / "shared" / "data" / "val"
 

@@ -16,7 +16,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 
-from v3reg_ros.ros.conversions import matrix_of, seconds_of
+from v3reg_ros.ros.messages.conversions import matrix_of, seconds_of
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 _NUMBERS = itertools.count()

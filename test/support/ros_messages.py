@@ -7,9 +7,9 @@ from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2, Poi
 from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
 
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 from v3reg_ros.mapping.motion import T_BODY_OPTICAL
-from v3reg_ros.ros.conversions import stamp_of, transform_of
+from v3reg_ros.ros.messages.conversions import stamp_of, transform_of
 
 CAMERA, LIDAR = "camera_optical_frame", "lidar"
 _DATATYPES = {"u1": 2, "u2": 4, "i4": 5, "u4": 6, "f4": 7, "f8": 8}

@@ -9,7 +9,7 @@ from v3reg_ros import Registrar
 from v3reg_ros.datasets import synthetic
 from v3reg_ros.datasets.synthetic.demo import living_room
 from v3reg_ros.datasets.synthetic.viewpoints import draw_pose
-from v3reg_ros.geometry.transforms import invert, rotation_angle
+from v3reg_ros.geometry.se3 import invert, rotation_angle
 from v3reg_ros.mapping.motion import T_BODY_OPTICAL
 
 CAMERA = synthetic.Camera(320, 240, blur=0.5, exposure=0.5)

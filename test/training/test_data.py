@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from v3reg_ros.datasets import synthetic
 from v3reg_ros.geometry.camera import project
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.se3 import transform_points
 from v3reg_ros.training.augmentation import Posed, augment, random_rotation, reshape
 from v3reg_ros.training.clips import Clip, ClipCache, ClipPlan, relative_pose
 from v3reg_ros.training.config import AugmentationConfig, SamplingConfig

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from v3reg_ros import __version__
-from v3reg_ros.errors import one_line
+from v3reg_ros.runtime.errors import one_line
 
 # The words that are typed, which joined by "_" name the module, and the line in the help.
 COMMANDS: dict[str, str] = {

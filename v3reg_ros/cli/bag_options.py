@@ -14,7 +14,7 @@ from v3reg_ros.cli.registrar_options import parse_setting
 
 if TYPE_CHECKING:
     from v3reg_ros.evaluation.trajectory import Trajectory
-    from v3reg_ros.ros.bag_reader import Bag
+    from v3reg_ros.ros.bags.reader import Bag
     from v3reg_ros.ros.settings import NodeConfig
 
 _SHORTHANDS = ("preset", "device", "weights", "backbone_path")
@@ -43,8 +43,8 @@ def require_ros() -> None:
 
 def bag_parameters(bag: Bag, args: argparse.Namespace) -> dict[str, Any]:
     """The rig's parameters, then the command line's, and for all else what the bag suggests."""
+    from v3reg_ros.ros.bags.survey import survey
     from v3reg_ros.ros.rigs import rig_parameters
-    from v3reg_ros.ros.survey import survey
 
     given = rig_parameters(args.rig) if args.rig else {}
     given |= dict(map(parse_setting, args.set))
@@ -53,7 +53,7 @@ def bag_parameters(bag: Bag, args: argparse.Namespace) -> dict[str, Any]:
 
 def bag_truth(bag: Bag, config: NodeConfig, args: argparse.Namespace) -> tuple[str | None, Trajectory | None]:
     """The truth's source and the truth, where there is one."""
-    from v3reg_ros.ros.truth import find_truth, read_truth
+    from v3reg_ros.ros.bags.truth import find_truth, read_truth
 
     source = None if args.truth == "none" else args.truth or find_truth(bag, config)
     return source, read_truth(bag, config, source, args.truth_frame) if source else None

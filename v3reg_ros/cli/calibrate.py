@@ -35,10 +35,10 @@ def run(args: argparse.Namespace) -> int:
 
     from v3reg_ros.evaluation.calibration.procedure import Scenes, fit, left_out
     from v3reg_ros.evaluation.calibration.trials import generated_trial
-    from v3reg_ros.outputs import written_whole
     from v3reg_ros.pose.calibration import Calibration
     from v3reg_ros.pose.pair import KINDS
     from v3reg_ros.registrar import Registrar
+    from v3reg_ros.runtime.outputs import written_whole
 
     if args.scenes < 4:
         raise ValueError(f"--scenes is {args.scenes}: give at least 4")

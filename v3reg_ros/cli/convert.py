@@ -41,7 +41,7 @@ def open_with_rig(folder: Path) -> tuple[Sequence, str]:
 
 def convert(sequence: Sequence, bag: Path, rig: str, storage: str = "sqlite3", every: int = 1) -> int:
     """Write the bag, and count its frames."""
-    from v3reg_ros.ros.bag_writer import write_bag
+    from v3reg_ros.ros.bags.writer import write_bag
 
     chosen = range(0, len(sequence), every)
     with progress_bar("Writing the bag", len(chosen)) as advance:

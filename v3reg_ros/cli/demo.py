@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     bag_options.require_ros()
     from v3reg_ros.evaluation.picture import IMAGE_SUFFIXES, LIDAR_UP, draw_clouds, save_picture
     from v3reg_ros.evaluation.trajectory import Errors
-    from v3reg_ros.ros.bag_reader import Bag, absolute
+    from v3reg_ros.ros.bags.reader import Bag, absolute
     from v3reg_ros.ros.demo import replay
     from v3reg_ros.ros.settings import node_config
 
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _as_bag(args: argparse.Namespace, scratch: Path) -> Path:
     from v3reg_ros.datasets.synthetic import demo_sequence
-    from v3reg_ros.ros.bag_reader import is_bag
+    from v3reg_ros.ros.bags.reader import is_bag
 
     if args.recording and is_bag(args.recording):
         return args.recording

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     bag_options.require_ros()
-    from v3reg_ros.ros.bag_reader import Bag, absolute
+    from v3reg_ros.ros.bags.reader import Bag, absolute
     from v3reg_ros.ros.settings import node_config
 
     output = args.output or bag_options.unused_path(f"{args.bag.resolve().stem}-results")
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     with closing(Bag(args.bag)) as bag:
         config = node_config(bag_options.bag_parameters(bag, args))
         source, truth = bag_options.bag_truth(bag, config, args)
-        from v3reg_ros.ros.offline import run_bag
+        from v3reg_ros.ros.bags.offline import run_bag
         from v3reg_ros.ros.pipeline import load_registrar
 
         registrar = load_registrar(config)

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from v3reg_ros.config import Config, load_config
     from v3reg_ros.model.backbone import locate_backbone
-    from v3reg_ros.outputs import written_whole
+    from v3reg_ros.runtime.outputs import written_whole
 
     name = load_config(args.preset, schema=Config).model.vision.backbone
     downloaded, path = locate_backbone(name), args.folder / f"{name}.safetensors"

@@ -32,8 +32,8 @@ def run(args: argparse.Namespace) -> int:
     require_ros()
     # Ctrl-C is how a replay usually ends, and launch passes it on a second time.
     signal.signal(signal.SIGINT, _interrupt_once)
-    from v3reg_ros.ros.bag_reader import Bag
-    from v3reg_ros.ros.player import Player, own_node
+    from v3reg_ros.ros.bags.player import Player, own_node
+    from v3reg_ros.ros.bags.reader import Bag
 
     with closing(Bag(args.bag)) as bag, suppress(KeyboardInterrupt), own_node("v3reg_player", args.namespace) as node:
         player = Player(node, bag)

@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
     from v3reg_ros.datasets.clouds import merge
     from v3reg_ros.datasets.files import read_matrix
     from v3reg_ros.evaluation.picture import IMAGE_SUFFIXES, save_picture
-    from v3reg_ros.geometry.transforms import as_rigid
+    from v3reg_ros.geometry.se3 import as_rigid
 
     _check_output(args.cloud, WRITABLE, args)
     _check_output(args.picture, IMAGE_SUFFIXES, args)
@@ -162,7 +162,7 @@ def _verdict(result: Registration) -> str:
 def _as_text(result: Registration, preset: str, source: _Input, target: _Input) -> str:
     """Comments round a matrix, so that the output is itself a pose file."""
     from v3reg_ros.evaluation.metrics import pose_error
-    from v3reg_ros.geometry.transforms import invert
+    from v3reg_ros.geometry.se3 import invert
 
     lines = [f"# {_verdict(result)}, preset {preset}", "# T_target_source"]
     lines += [" ".join(f"{value:15.12f}" for value in row) for row in result.T_target_source]

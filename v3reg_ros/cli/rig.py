@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     require_ros()
-    from v3reg_ros.ros.bag_reader import Bag
+    from v3reg_ros.ros.bags.reader import Bag
     from v3reg_ros.ros.settings import node_config, parameter_file
 
     with closing(Bag(args.bag)) as bag:

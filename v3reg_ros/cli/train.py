@@ -78,11 +78,11 @@ def _sources(path: Path, recipe: Recipe, args: argparse.Namespace) -> list[Sourc
     if semantics:
         raise ValueError(f"{path} is a bag, which holds no semantics: unset model.sage.given_width, or give a folder")
     bag_options.require_ros()
-    from v3reg_ros.ros.bag_reader import Bag
-    from v3reg_ros.ros.posed_frames import posed_frames
+    from v3reg_ros.ros.bags.posed_frames import posed_frames
+    from v3reg_ros.ros.bags.reader import Bag
+    from v3reg_ros.ros.bags.survey import survey
     from v3reg_ros.ros.rigs import rig_parameters
     from v3reg_ros.ros.settings import node_config
-    from v3reg_ros.ros.survey import survey
 
     with closing(Bag(path)) as bag:
         config = node_config(survey(bag, rig_parameters(args.rig) if args.rig else {}))

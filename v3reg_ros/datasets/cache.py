@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from v3reg_ros.outputs import written_whole
+from v3reg_ros.runtime.outputs import written_whole
 
 _VERSION = 1
 

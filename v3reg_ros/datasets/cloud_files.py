@@ -9,7 +9,7 @@ import open3d as o3d
 
 from v3reg_ros.datasets.clouds import Cloud
 from v3reg_ros.datasets.files import as_numbers, read_fields, read_scan, refuse_too_many
-from v3reg_ros.outputs import silenced, written_whole
+from v3reg_ros.runtime.outputs import silenced, written_whole
 
 READABLE = (".ply", ".pcd", ".bin", ".npy", ".xyz", ".txt", ".csv")
 WRITABLE = (".ply", ".pcd")

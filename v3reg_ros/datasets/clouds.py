@@ -10,7 +10,7 @@ import torch
 from pykdtree.kdtree import KDTree
 
 from v3reg_ros.frame import UNSEEN, Frame, colors_of
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.se3 import transform_points
 from v3reg_ros.geometry.voxels import downsample
 
 # Overlap is the share of voxels of this size that have a neighbour within this radius, in metres.

@@ -10,7 +10,7 @@ from v3reg_ros.datasets.clouds import INDOOR_RADIUS, INDOOR_VOXEL, thin
 from v3reg_ros.datasets.pair_lists import ListedPair
 from v3reg_ros.datasets.sequence import Sample, Sequence
 from v3reg_ros.geometry.camera import unproject
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.se3 import transform_points
 
 DISJOINT = "none"
 OVERLAP_BANDS = {"high": (0.3, 0.7), "low": (0.1, 0.3), "tiny": (0.02, 0.1), DISJOINT: (0.0, 1e-9)}

@@ -15,7 +15,7 @@ from v3reg_ros.datasets.layouts import find_recordings, open_sequence
 from v3reg_ros.datasets.sequence import Sample, Sequence
 from v3reg_ros.datasets.threedmatch import frame_number, holds_3dmatch
 from v3reg_ros.frame import Frame, View
-from v3reg_ros.geometry.transforms import as_rigid, invert
+from v3reg_ros.geometry.se3 import as_rigid, invert
 
 FRAMES_PER_FRAGMENT = 50
 

@@ -7,7 +7,7 @@ from scipy.ndimage import maximum_filter
 
 from v3reg_ros.datasets.cache import cached, digest
 from v3reg_ros.geometry.camera import project, unproject
-from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.se3 import invert, transform_points
 
 _VOXEL, _TRUNCATION = 0.0125, 0.04
 # 3DMatch's fragments are cut to a 3 m cube ahead of their first camera, and their overlaps follow from it.

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from v3reg_ros.datasets.files import as_numbers, read_color, read_fields, read_scan, read_table, read_text
 from v3reg_ros.datasets.sequence import Sample, Sequence
 from v3reg_ros.datasets.trajectories import read_kitti_poses
-from v3reg_ros.geometry.transforms import as_rigid, invert
+from v3reg_ros.geometry.se3 import as_rigid, invert
 
 _EARTH_RADIUS = 6378137.0
 _SCANS_PER_SECOND = 10

@@ -10,7 +10,7 @@ from v3reg_ros.datasets.pair_lists import ListedPair
 from v3reg_ros.datasets.sequence import Sequence
 from v3reg_ros.frame import Frame
 from v3reg_ros.geometry.camera import project
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.se3 import transform_points
 
 SPLITS = {"train": ("00", "01", "02", "03", "04", "05"), "val": ("06", "07"), "test": ("08", "09", "10")}
 _PAIR_DISTANCE = 10.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from v3reg_ros.datasets.files import read_color, read_depth, read_matrix
 from v3reg_ros.datasets.sequence import Sample, Sequence
-from v3reg_ros.geometry.transforms import as_rigid
+from v3reg_ros.geometry.se3 import as_rigid
 
 # The layout has no clock, so frames are stamped at the rate of the cameras that it was made for.
 _FRAMES_PER_SECOND = 30

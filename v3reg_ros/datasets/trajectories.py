@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from v3reg_ros.datasets.files import read_table
-from v3reg_ros.geometry.transforms import as_rigid
+from v3reg_ros.geometry.se3 import as_rigid
 
 
 def read_tum_trajectory(path: Path) -> tuple[np.ndarray, np.ndarray]:

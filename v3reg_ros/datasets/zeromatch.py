@@ -4,7 +4,7 @@ import numpy as np
 
 from v3reg_ros.datasets.clouds import INDOOR_RADIUS, near
 from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.se3 import transform_points
 
 LEVELS = (0.2, 0.15, 0.1, 0.05, 0.01)
 BASE_OVERLAP = (0.2, 0.3)

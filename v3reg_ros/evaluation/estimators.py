@@ -8,8 +8,8 @@ import torch
 from v3reg_ros.evaluation.benchmark import Problem
 from v3reg_ros.evaluation.metrics import PoseError
 from v3reg_ros.evaluation.peers import ransac
-from v3reg_ros.geometry.se3 import procrustes
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.batched import procrustes
+from v3reg_ros.geometry.se3 import transform_points
 from v3reg_ros.pose.hypotheses import local_to_global
 from v3reg_ros.registration import Correspondences
 

@@ -12,7 +12,7 @@ from v3reg_ros.evaluation.benchmark import Problem
 from v3reg_ros.evaluation.methods import Method, V3Reg
 from v3reg_ros.evaluation.picture import draw_clouds
 from v3reg_ros.evaluation.report import Image
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.se3 import transform_points
 
 # Ten strong colours, then their pale twins.
 _PALETTE = colormaps["tab20"](np.r_[0:20:2, 1:20:2], bytes=True)[:, :3]

@@ -13,7 +13,7 @@ from v3reg_ros.datasets.zeromatch import BASE_OVERLAP, LEVELS, shared_points, th
 from v3reg_ros.evaluation.benchmark import Benchmark, Pair, Problem
 from v3reg_ros.evaluation.metrics import OFFICIAL_RULE, V3REG_RULE
 from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 
 _PUBLISHED_SCENES = 8
 _THINNED = (

@@ -15,7 +15,7 @@ from v3reg_ros.datasets.scans import SPLITS, consecutive_pairs, crop_to_views, r
 from v3reg_ros.evaluation.benchmark import Benchmark, Pair, Problem
 from v3reg_ros.evaluation.metrics import KITTI_RULE, RMSE_RULE, V3REG_RULE
 from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.se3 import invert, transform_points
 
 SCAN_MODES = {
     "whole": "Scans are whole.",

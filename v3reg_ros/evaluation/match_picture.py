@@ -5,7 +5,7 @@ import numpy as np
 
 from v3reg_ros.frame import View
 from v3reg_ros.geometry.camera import project
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.se3 import transform_points
 
 GOOD, BAD = (60, 220, 120), (240, 90, 70)
 MATCHES_SHOWN = 200

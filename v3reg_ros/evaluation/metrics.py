@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from v3reg_ros.geometry.transforms import invert, rotation_angle, transform_points
+from v3reg_ros.geometry.se3 import invert, rotation_angle, transform_points
 
 # Depth cameras' truth is itself centimetres off, so an RMSE up to this many times the limit proves nothing.
 DOUBT = 1.5

@@ -14,8 +14,8 @@ from v3reg_ros.datasets.cloud_files import to_open3d
 from v3reg_ros.evaluation.methods import Estimate, Method
 from v3reg_ros.frame import Frame, View
 from v3reg_ros.geometry.camera import project
-from v3reg_ros.geometry.transforms import invert, transform_points
-from v3reg_ros.outputs import silenced
+from v3reg_ros.geometry.se3 import invert, transform_points
+from v3reg_ros.runtime.outputs import silenced
 
 _VOXELS = {"indoor": 0.05, "outdoor": 0.3}
 _FAILED = Estimate(np.eye(4), accepted=False)

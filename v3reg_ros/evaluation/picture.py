@@ -15,7 +15,7 @@ from pykdtree.kdtree import KDTree
 from v3reg_ros.datasets.clouds import Cloud, merge
 from v3reg_ros.frame import UNSEEN
 from v3reg_ros.geometry.voxels import downsample, pool
-from v3reg_ros.outputs import written_whole
+from v3reg_ros.runtime.outputs import written_whole
 
 CAMERA_UP = (0.0, -1.0, 0.0)
 LIDAR_UP = (0.0, 0.0, 1.0)

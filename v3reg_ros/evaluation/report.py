@@ -24,7 +24,7 @@ from rich.text import Text
 from v3reg_ros.evaluation.picture import encode_picture
 from v3reg_ros.evaluation.rates import Rate
 from v3reg_ros.evaluation.results import to_json
-from v3reg_ros.outputs import written_whole
+from v3reg_ros.runtime.outputs import written_whole
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#999999", "#F0E442")

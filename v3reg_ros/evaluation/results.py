@@ -16,7 +16,7 @@ import torch
 
 from v3reg_ros import __version__
 from v3reg_ros.evaluation.rates import Rate
-from v3reg_ros.outputs import written_whole
+from v3reg_ros.runtime.outputs import written_whole
 
 _LIBRARIES = ("numpy", "scipy", "timm", "open3d", "kiss-matcher", "rosbags")
 

@@ -11,13 +11,13 @@ from typing import Any
 import torch
 
 from v3reg_ros.datasets.cache import digest
-from v3reg_ros.errors import one_line
 from v3reg_ros.evaluation.benchmark import Benchmark, Problem
 from v3reg_ros.evaluation.estimators import INLIER_RADIUS, score_matches
 from v3reg_ros.evaluation.journal import Answer, Journal
 from v3reg_ros.evaluation.methods import Method
 from v3reg_ros.evaluation.metrics import PoseError
 from v3reg_ros.frame import Frame
+from v3reg_ros.runtime.errors import one_line
 
 _PREPARED_FRAMES = 64
 

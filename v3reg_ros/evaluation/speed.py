@@ -15,10 +15,10 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from v3reg_ros.datasets import Sample, Sequence, synthetic
-from v3reg_ros.device import quickest_dtype
 from v3reg_ros.evaluation.methods import Method
-from v3reg_ros.geometry.transforms import invert, rotation_angle
+from v3reg_ros.geometry.se3 import invert, rotation_angle
 from v3reg_ros.registrar import Registrar
+from v3reg_ros.runtime.device import quickest_dtype
 
 # A new frame and its keyframe.
 Job = tuple[Sample, Sample]

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from v3reg_ros.datasets.trajectories import poses_at
-from v3reg_ros.geometry.se3 import procrustes
-from v3reg_ros.geometry.transforms import invert, rotation_angle
+from v3reg_ros.geometry.batched import procrustes
+from v3reg_ros.geometry.se3 import invert, rotation_angle
 from v3reg_ros.mapping.motion import to_quaternion
-from v3reg_ros.outputs import written_whole
+from v3reg_ros.runtime.outputs import written_whole
 
 if TYPE_CHECKING:
     from v3reg_ros.mapping.keyframe_map import KeyframeMap

@@ -14,7 +14,7 @@ from v3reg_ros.evaluation.metrics import Rule
 from v3reg_ros.evaluation.picture import CAMERA_UP, LIDAR_UP, draw_pair
 from v3reg_ros.evaluation.report import Gallery, Image
 from v3reg_ros.evaluation.summary import Case
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.se3 import transform_points
 from v3reg_ros.registration import Correspondences
 
 _PICTURE_WIDTH = 1120

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.batched import procrustes
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.padding import constant
-from v3reg_ros.geometry.se3 import procrustes
 
 _GROUP = 16
 _NORMAL_TOLERANCE = 0.35

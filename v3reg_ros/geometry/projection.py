@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.batched import apply
 from v3reg_ros.geometry.range_map import RangeMap
-from v3reg_ros.geometry.se3 import apply
 
 # A point is hidden when it lies this share of its range, plus a margin, behind what the camera saw.
 _HIDDEN = 0.1

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.batched import apply
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.padding import count_of, live, masked
-from v3reg_ros.geometry.se3 import apply
 from v3reg_ros.graphs import graphed
 
 _POINTS_PER_CELL = 2.5

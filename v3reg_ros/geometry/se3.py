@@ -1,69 +1,51 @@
-"""Batches of rigid transforms, as (..., 4, 4) tensors."""
+"""Rigid transforms as 4x4 numpy arrays. `T_a_b` takes points in frame b to frame a."""
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import ArrayLike
 
-from v3reg_ros.geometry.linalg import identity, nearest_rotation
-from v3reg_ros.geometry.padding import constant
-
-
-def compose(R: Tensor, t: Tensor) -> Tensor:
-    """Transforms from rotations (..., 3, 3) and translations (..., 3)."""
-    bottom = constant((0, 0, 0, 1), R).expand(*R.shape[:-2], 1, 4)
-    return torch.cat([torch.cat([R, t[..., None].expand(*R.shape[:-1], 1)], dim=-1), bottom], dim=-2)
+# Calibration files print rotations to as few as three decimals.
+_ROTATION_TOLERANCE = 0.01
 
 
-def inverse(T: Tensor) -> Tensor:
-    R = T[..., :3, :3].mT
-    return compose(R, -(R @ T[..., :3, 3:])[..., 0])
+def transform_points(T: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Apply T (4, 4) to points (N, 3), keeping their precision."""
+    T = T.astype(points.dtype)
+    return points @ T[:3, :3].T + T[:3, 3]
 
 
-def apply(T: Tensor, points: Tensor) -> Tensor:
-    """Move points (..., N, 3)."""
-    return points @ T[..., :3, :3].mT + T[..., None, :3, 3]
+def invert(T: np.ndarray) -> np.ndarray:
+    """The inverse of rigid transforms (..., 4, 4)."""
+    inverse = np.zeros_like(T)
+    inverse[..., :3, :3] = T[..., :3, :3].swapaxes(-1, -2)
+    inverse[..., :3, 3:] = -inverse[..., :3, :3] @ T[..., :3, 3:]
+    inverse[..., 3, 3] = 1
+    return inverse
 
 
-def skew(vector: Tensor) -> Tensor:
-    """The matrices (..., 3, 3) that take the cross product with vectors (..., 3)."""
-    return torch.linalg.cross(identity(3, vector).expand(*vector.shape[:-1], 3, 3), vector[..., None, :])
+def rotation_angle(T: np.ndarray) -> float:
+    """The angle by which T (4, 4) turns, in radians."""
+    R = T[:3, :3]
+    return float(np.arctan2(np.linalg.norm(R - R.T) / np.sqrt(2), np.trace(R) - 1))
 
 
-def rotation(vector: Tensor) -> Tensor:
-    """Rotations (..., 3, 3) from rotation vectors (..., 3), by Rodrigues' formula."""
-    cross, angle = skew(vector), vector.norm(dim=-1)[..., None, None]
-    whole, half = torch.sinc(angle * constant((1 / torch.pi, 0.5 / torch.pi), vector)).split(1, dim=-1)
-    return torch.addcmul(identity(3, vector), whole, cross).addcmul_(half.square(), cross @ cross, value=0.5)
+def adjoint(T_a_b: np.ndarray) -> np.ndarray:
+    """The (6, 6) map from a twist in frame b to the same twist in frame a, translation first."""
+    R, t = T_a_b[:3, :3], T_a_b[:3, 3]
+    return np.block([[R, np.cross(t, R, axisb=0, axisc=0)], [np.zeros((3, 3)), R]])
 
 
-def turn_about(R: Tensor, centre: Tensor, shift: Tensor | float = 0.0) -> Tensor:
-    """The motions that rotate by R (..., 3, 3) about each centre (..., 3), then shift."""
-    return compose(R, shift + centre - (R @ centre[..., None])[..., 0])
-
-
-def procrustes(source: Tensor, target: Tensor, weights: Tensor) -> Tensor:
-    """The T_target_source of least weighted squared error (eq. 14).
-
-    source, target: (..., N, 3), or (N, 3) shared by the batch. weights: (..., N).
-    """
-    weights = (weights / weights.sum(-1, keepdim=True).clamp_min(1e-12))[..., None, :]
-    # Taking the moments about a point of the cloud keeps float32 exact far from the origin.
-    source_anchor, target_anchor = source[..., :1, :], target[..., :1, :]
-    source, target = source - source_anchor, target - target_anchor
-    source_mean, target_mean = weights @ source, weights @ target
-    products = (target[..., :, None] * source[..., None, :]).flatten(-2)
-    covariance = (weights @ products)[..., 0, :].unflatten(-1, (3, 3)) - target_mean.mT @ source_mean
-    R = nearest_rotation(covariance)
-    return compose(R, (target_mean + target_anchor - (source_mean + source_anchor) @ R.mT)[..., 0, :])
-
-
-def extent_of(points: Tensor) -> Tensor:
-    """(4, 4) the main axes of points (N, 3), each as long as their spread along it, and their mean."""
-    mean = points.mean(0)
-    variances, axes = torch.linalg.eigh((points - mean).T @ (points - mean) / len(points))
-    return compose(axes * variances.clamp_min(0).sqrt(), mean)
-
-
-def separation(T: Tensor, extent: Tensor) -> Tensor:
-    """(H, H) the RMS distance between where each two of the poses T (H, 4, 4) put points of some extent."""
-    signature = (T[:, :3] @ extent).flatten(1).double()
-    return torch.cdist(signature, signature).fill_diagonal_(0).to(T.dtype)
+def as_rigid(matrix: ArrayLike, name: str) -> np.ndarray:
+    """A 4x4 or 3x4 matrix as an exact float64 rigid transform. `name` goes in the error."""
+    given = np.asarray(matrix, dtype=np.float64)
+    if given.shape not in ((4, 4), (3, 4)):
+        raise ValueError(f"{name} has shape {given.shape}: give a 4x4 rigid transform")
+    if not np.isfinite(given).all():
+        raise ValueError(f"{name} holds NaN or infinity: give a 4x4 rigid transform")
+    if len(given) == 4 and not np.allclose(given[3], [0, 0, 0, 1], atol=1e-4):
+        raise ValueError(f"{name}'s last row is {given[3]}, not 0 0 0 1: is it transposed?")
+    U, stretch, Vt = np.linalg.svd(given[:3, :3])
+    if np.abs(stretch - 1).max() > _ROTATION_TOLERANCE or np.linalg.det(U @ Vt) < 0:
+        raise ValueError(f"{name} scales, shears or mirrors: give a rotation and a translation")
+    T = np.eye(4)
+    T[:3, :3], T[:3, 3] = U @ Vt, given[:3, 3]
+    return T

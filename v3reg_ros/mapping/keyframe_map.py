@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.se3 import invert, transform_points
 from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.mapping.pose_graph import Edge, absorb
 from v3reg_ros.mapping.settings import MappingConfig

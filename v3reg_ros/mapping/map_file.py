@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
-from v3reg_ros.geometry.transforms import as_rigid
+from v3reg_ros.geometry.se3 import as_rigid
 from v3reg_ros.mapping.keyframe import Keyframe, PackedFrame, PackedView
 from v3reg_ros.mapping.keyframe_map import KeyframeMap, Waypoint
 from v3reg_ros.mapping.mapper import keyframe_budget

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from v3reg_ros.geometry.transforms import adjoint
+from v3reg_ros.geometry.se3 import adjoint
 
 # From a camera's optical axes (z forward, y down) to its body's (x forward, z up).
 T_BODY_OPTICAL = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])

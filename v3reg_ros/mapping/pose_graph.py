@@ -9,7 +9,7 @@ import numpy as np
 import open3d
 from scipy.spatial.transform import Rotation
 
-from v3reg_ros.geometry.transforms import as_rigid, invert
+from v3reg_ros.geometry.se3 import as_rigid, invert
 from v3reg_ros.mapping.motion import move_covariance
 
 # Open3D's twists have their rotation first.

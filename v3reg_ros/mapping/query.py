@@ -12,7 +12,7 @@ import numpy as np
 
 from v3reg_ros.encoding import Encoding
 from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.transforms import invert, rotation_angle, transform_points
+from v3reg_ros.geometry.se3 import invert, rotation_angle, transform_points
 from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.registrar import Registrar
 from v3reg_ros.registration import Registration

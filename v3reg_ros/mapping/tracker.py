@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.transforms import adjoint, invert
+from v3reg_ros.geometry.se3 import adjoint, invert
 from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.mapping.keyframe_map import MAP_SEGMENT, KeyframeMap, Waypoint
 from v3reg_ros.mapping.mapper import Mapper

@@ -15,10 +15,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from v3reg_ros.device import quickest_dtype
 from v3reg_ros.geometry.padding import constant
 from v3reg_ros.graphs import graphed
 from v3reg_ros.model.config import VisionConfig
+from v3reg_ros.runtime.device import quickest_dtype
 
 _BIAS_IMAGES = 16
 # The share of an image's mean token that is taken out. The rest tells one place from another.

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt, model_validator
 
-from v3reg_ros.settings import Settings
+from v3reg_ros.runtime.settings import Settings
 
 
 class VisionConfig(Settings):

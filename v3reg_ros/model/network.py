@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from v3reg_ros.geometry.batched import inverse
 from v3reg_ros.geometry.consensus import consistent_poses, squared_errors
 from v3reg_ros.geometry.neighbours import gather, nearest
 from v3reg_ros.geometry.padding import larger, live, masked
 from v3reg_ros.geometry.projection import Projector
-from v3reg_ros.geometry.se3 import inverse
 from v3reg_ros.geometry.surface import Surface
 from v3reg_ros.graphs import graphed
 from v3reg_ros.model import descriptor

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from v3reg_ros.geometry.batched import apply
 from v3reg_ros.geometry.neighbours import nearest
-from v3reg_ros.geometry.se3 import apply
 from v3reg_ros.model import descriptor
 from v3reg_ros.model.config import ModelConfig
 from v3reg_ros.model.layers import GAIN, linear_from, zero_linear

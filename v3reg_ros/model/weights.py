@@ -12,7 +12,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from v3reg_ros.model.network import V3Reg
-from v3reg_ros.outputs import written_whole
+from v3reg_ros.runtime.outputs import written_whole
 
 FORMAT = "v3reg-weights 1"
 # These change how the weights are used, and not what they mean.

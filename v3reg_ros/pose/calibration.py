@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, ValidationError
 from torch import Tensor
 
-from v3reg_ros.settings import Settings
+from v3reg_ros.runtime.settings import Settings
 
 SHIPPED = Path(__file__).parent / "calibrations"
 

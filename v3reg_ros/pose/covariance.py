@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from v3reg_ros.geometry.se3 import apply, skew
+from v3reg_ros.geometry.batched import apply, skew
 
 # Rotations are weighed against translations at this distance, in voxels.
 _LEVER = 10.0

@@ -13,7 +13,7 @@ from v3reg_ros.pose.judgement import Verdict, judge, judge_tracked
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.search import Candidates, Ranking, examine, follow, propose, rematch, shortlist
 from v3reg_ros.registration import Reason
-from v3reg_ros.stopwatch import Stopwatch
+from v3reg_ros.runtime.stopwatch import Stopwatch
 
 _PROMISING = 0.03  # confidence
 

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.config import PoseConfig
+from v3reg_ros.geometry.batched import procrustes, separation
 from v3reg_ros.geometry.consensus import consistent_poses, squared_errors
-from v3reg_ros.geometry.se3 import procrustes, separation
 from v3reg_ros.geometry.sorting import unique
 from v3reg_ros.graphs import together
 from v3reg_ros.pose.pair import Pair

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from v3reg_ros.geometry.se3 import separation
+from v3reg_ros.geometry.batched import separation
 from v3reg_ros.pose.calibration import Coefficients, Linear
 from v3reg_ros.pose.covariance import sized
 from v3reg_ros.pose.cues import INSPECTION_CUES, Cues, contradiction, has_twin

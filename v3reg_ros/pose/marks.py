@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.batched import apply
 from v3reg_ros.geometry.channels import cross, dot
 from v3reg_ros.geometry.padding import constant
-from v3reg_ros.geometry.se3 import apply
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Surfels
 from v3reg_ros.pose.shading import Picture

@@ -8,10 +8,10 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.batched import rotation, turn_about
 from v3reg_ros.geometry.channels import columns, cross, dot, move
 from v3reg_ros.geometry.linalg import solve
 from v3reg_ros.geometry.padding import constant
-from v3reg_ros.geometry.se3 import rotation, turn_about
 from v3reg_ros.graphs import is_padded, together
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Layer, Surfels

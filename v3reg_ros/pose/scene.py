@@ -9,11 +9,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.batched import extent_of
 from v3reg_ros.geometry.channels import columns, dot
 from v3reg_ros.geometry.neighbours import NearestField, gather
 from v3reg_ros.geometry.padding import live, masked, spread
 from v3reg_ros.geometry.range_map import RangeMap
-from v3reg_ros.geometry.se3 import extent_of
 from v3reg_ros.geometry.surface import Surface
 from v3reg_ros.graphs import graphed, together
 from v3reg_ros.pose.directions import Directions

@@ -7,9 +7,9 @@ seldom proposed, so it is looked for here.
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.batched import rotation, turn_about
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.padding import constant
-from v3reg_ros.geometry.se3 import rotation, turn_about
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Surfels
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.batched import inverse
 from v3reg_ros.geometry.channels import columns, dot, move, turn
 from v3reg_ros.geometry.consensus import squared_errors
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.padding import candidates, constant, sum_by_row
-from v3reg_ros.geometry.se3 import inverse
 from v3reg_ros.graphs import together
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Layer, Scene, Surfels

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from v3reg_ros.geometry.batched import compose
 from v3reg_ros.geometry.channels import columns, turn
 from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.geometry.padding import indices_of, masked
-from v3reg_ros.geometry.se3 import compose
 from v3reg_ros.geometry.sorting import unique
 from v3reg_ros.geometry.voxels import voxel_keys
 

@@ -19,10 +19,10 @@ from tf2_msgs.msg import TFMessage
 
 from v3reg_ros.datasets.clouds import Cloud
 from v3reg_ros.evaluation.trajectory import Trajectory
-from v3reg_ros.ros.bag_reader import Bag
-from v3reg_ros.ros.conversions import matrix_of, seconds_of
+from v3reg_ros.ros.bags.player import Player, own_node
+from v3reg_ros.ros.bags.reader import Bag
 from v3reg_ros.ros.loopback import stay_on_loopback
-from v3reg_ros.ros.player import Player, own_node
+from v3reg_ros.ros.messages.conversions import matrix_of, seconds_of
 from v3reg_ros.ros.settings import NodeConfig, parameter_file
 
 _MOST_POINTS = 3_000_000

@@ -14,11 +14,11 @@ from v3reg_ros.mapping.keyframe_map import KeyframeMap
 from v3reg_ros.mapping.map_file import Snapshot, load_map, refresh_descriptors
 from v3reg_ros.mapping.tracker import Observation, Tracker, Update
 from v3reg_ros.registrar import Registrar
-from v3reg_ros.ros.intake import Bundle
-from v3reg_ros.ros.receiver import Receiver
+from v3reg_ros.ros.messages.intake import Bundle
+from v3reg_ros.ros.messages.receiver import Receiver
+from v3reg_ros.ros.messages.transforms import NotYet
 from v3reg_ros.ros.settings import NodeConfig
-from v3reg_ros.ros.transforms import NotYet
-from v3reg_ros.threads import stop_other_pools
+from v3reg_ros.runtime.threads import stop_other_pools
 
 _RETRY_PERIOD = 0.005
 

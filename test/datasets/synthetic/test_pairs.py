@@ -13,7 +13,7 @@ from v3reg_ros.datasets.synthetic import (
     make_scene,
 )
 from v3reg_ros.geometry.camera import unproject
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 
 
 def measured_overlap(source, target, T_target_source):

@@ -7,7 +7,7 @@ import pytest
 from v3reg_ros.datasets.synthetic import KINDS, Camera, Lidar, draw_views, make_scene, pose, render
 from v3reg_ros.datasets.synthetic.atlas import Atlas
 from v3reg_ros.geometry.camera import project, unproject
-from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.se3 import invert, transform_points
 
 IDEAL = Camera.ideal(160, 120)
 

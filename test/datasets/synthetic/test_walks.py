@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from v3reg_ros.datasets.synthetic import Camera, Lidar, make_scene, room_sequence, street_sequence
-from v3reg_ros.geometry.transforms import invert, rotation_angle
+from v3reg_ros.geometry.se3 import invert, rotation_angle
 
 
 def steps(poses):

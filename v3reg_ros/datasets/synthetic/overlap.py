@@ -10,7 +10,7 @@ from v3reg_ros.datasets.synthetic.raycast import Hits, cast_camera
 from v3reg_ros.datasets.synthetic.scene import Scene
 from v3reg_ros.datasets.synthetic.sensors import GRAZING, Camera
 from v3reg_ros.geometry.camera import project
-from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.se3 import invert, transform_points
 
 _WIDTH = 64
 # A point is shared when the other view has one within this many metres.

@@ -15,7 +15,7 @@ from v3reg_ros.datasets.synthetic.rendering import record, usual_sensor
 from v3reg_ros.datasets.synthetic.scene import Scene
 from v3reg_ros.datasets.synthetic.sensors import Camera, Lidar, Sensor
 from v3reg_ros.datasets.synthetic.viewpoints import draw_pose
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 
 Band = tuple[float, float]
 _MAX_VIEWS_TRIED = 120

@@ -11,7 +11,7 @@ from v3reg_ros.datasets.synthetic.scene import Scene
 from v3reg_ros.datasets.synthetic.sensors import Camera, Lidar, Sensor
 from v3reg_ros.datasets.synthetic.shading import shade
 from v3reg_ros.datasets.synthetic.solids import Builder, Solids
-from v3reg_ros.geometry.transforms import as_rigid, invert
+from v3reg_ros.geometry.se3 import as_rigid, invert
 
 
 def usual_sensor(scene: Scene) -> Sensor:

@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from v3reg_ros.datasets.synthetic.raycast import Hits
 from v3reg_ros.geometry.camera import as_intrinsics
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.se3 import invert
 
 # A structured-light camera: 580 pixels of focal length times a 75 mm baseline, matched to an eighth of a pixel.
 _DISPARITY_AT_1M = 43.5

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from v3reg_ros.geometry.transforms import transform_points
+from v3reg_ros.geometry.se3 import transform_points
 
 BOX, CYLINDER, SPHERE = range(3)
 Vector = Sequence[float] | np.ndarray

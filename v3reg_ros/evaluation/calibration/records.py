@@ -11,14 +11,14 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from v3reg_ros.evaluation.calibration.trials import ELSEWHERE, Trial
-from v3reg_ros.geometry.se3 import apply, inverse
-from v3reg_ros.geometry.transforms import invert
+from v3reg_ros.geometry.batched import apply, inverse
+from v3reg_ros.geometry.se3 import invert
 from v3reg_ros.pose.cues import Cues
 from v3reg_ros.pose.judgement import apartness
 from v3reg_ros.pose.pair import KINDS, Pair
 from v3reg_ros.pose.search import inspect
 from v3reg_ros.registrar import Registrar
-from v3reg_ros.stopwatch import Stopwatch
+from v3reg_ros.runtime.stopwatch import Stopwatch
 
 # One row a pair, by "step/cue", with poses along the second axis. A pose that is only padding has excess NaN.
 Records = dict[str, Tensor]

@@ -10,7 +10,7 @@ from v3reg_ros.datasets import Sequence, synthetic
 from v3reg_ros.datasets.pair_lists import ListedPair
 from v3reg_ros.datasets.scans import crop_to_views, random_heading
 from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.transforms import invert, transform_points
+from v3reg_ros.geometry.se3 import invert, transform_points
 
 # Far from the seeds that training and the tests draw.
 _FIRST_SEED = 7_000_000

@@ -1,0 +1,33 @@
+import json
+from contextlib import closing
+
+import walks
+from networks import SMALL
+from numpy.testing import assert_allclose
+
+from v3reg_ros.cli import main
+from v3reg_ros.geometry.se3 import invert
+from v3reg_ros.ros.bags.posed_frames import posed_frames
+from v3reg_ros.ros.bags.reader import Bag
+from v3reg_ros.ros.bags.survey import survey
+from v3reg_ros.ros.bags.truth import find_truth, read_truth
+from v3reg_ros.ros.settings import node_config
+
+
+def test_a_bag_gives_its_frames_with_their_sensors_true_poses(room_bag):
+    with closing(Bag(room_bag)) as bag:
+        config = node_config(survey(bag, {}))
+        frames, poses = posed_frames(bag, config, read_truth(bag, config, find_truth(bag, config)))
+    true = [sample.T_world_sensor for sample in walks.recording(range(0, 12, 2))]
+    assert [len(frame.views) for frame in frames] == [1] * len(true)
+    assert_allclose(invert(poses[0]) @ poses, invert(true[0]) @ true, atol=1e-4)
+
+
+def test_train_takes_a_bag_and_needs_its_truth(room_bag, tmp_path, capsys):
+    only_the_bag = {"training.data.generated": {}, "training.data.clips_per_recording": 1, "training.steps": 1}
+    settings = [f"--set={name}={json.dumps(value)}" for name, value in (SMALL | only_the_bag).items()]
+    command = ["train", str(room_bag), "-o", str(tmp_path), "--weights=untrained", "--device=cpu", *settings]
+    assert main([*command, "--truth=none"]) == 1
+    assert "has no true poses" in capsys.readouterr().err
+    assert main(command) == 0
+    assert (tmp_path / "weights.safetensors").is_file()

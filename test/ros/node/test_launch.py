@@ -1,0 +1,84 @@
+"""The installed node as a process, under the real launch file."""
+
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ament_index_python import get_package_prefix
+from ros_bench import Robot, wait_for
+from std_srvs.srv import Trigger
+from toy_maps import ring
+from walks import assert_near, true_base
+
+from v3reg_ros.cli import main
+from v3reg_ros.datasets.trajectories import read_tum_trajectory
+from v3reg_ros.mapping.map_file import Snapshot, load_map
+from v3reg_ros.mapping.settings import MappingConfig
+from v3reg_ros.ros.demo import launched
+from v3reg_ros.ros.messages.conversions import matrix_of, seconds_of
+
+NODE = Path(get_package_prefix("v3reg_ros"), "lib", "v3reg_ros", "v3reg_node")
+
+
+@pytest.fixture
+def robot(ros):
+    robot = Robot()
+    yield robot
+    robot.close()
+
+
+def test_a_bag_replayed_through_the_launch_file_gives_the_offline_trajectory(robot, room_bag, tmp_path, capfd):
+    with launched(f"bag:={room_bag}", "rate:=0", "device:=cpu", f"namespace:={robot.name}") as process:
+        wait_for(lambda: len(robot.transforms("base_link")) == 6 or process.poll() is not None, 180)
+    assert process.returncode == 0 and "process has died" not in capfd.readouterr().out
+    pairs = [message.transforms for message in robot.heard["/tf"] if len(message.transforms) == 2]
+    heard = np.array([matrix_of(correction.transform) @ matrix_of(base.transform) for correction, base in pairs])
+    assert_near(heard[-1], true_base(10))
+
+    assert main(["evaluate", "bag", str(room_bag), "--device", "cpu", "-o", str(tmp_path)]) == 0
+    stamps, offline = read_tum_trajectory(tmp_path / "published.txt")
+    np.testing.assert_allclose(stamps, [seconds_of(base.header.stamp) for _, base in pairs])
+    np.testing.assert_allclose(heard, offline, atol=1e-3)
+    results = json.loads((tmp_path / "results.json").read_text())
+    assert results["errors"]["corrected"]["ate"] < 0.02 and results["posed"]["published"]["value"] == 1
+    assert "ATE" in (tmp_path / "report.html").read_text() and (tmp_path / "map.ply").stat().st_size
+
+
+def test_ctrl_c_during_a_save_exits_cleanly_and_leaves_a_whole_map(robot, tmp_path):
+    keyframes, path = ring(2, points=200)[0], tmp_path / "map.v3map"
+    # A large map makes the save long enough to interrupt.
+    keyframes.keyframes[1].points = np.zeros((8_000_000, 3), np.float32)
+    Snapshot.of(keyframes).write(path)
+    arguments = ["--ros-args", "-r", f"__ns:=/{robot.name}", "-p", f"map_path:={path}", "-p", "device:=cpu"]
+    with subprocess.Popen([NODE, *arguments]) as process:
+        try:
+            wait_for(lambda: robot.status.get("state") == "waiting")
+            client = robot.node.create_client(Trigger, "v3reg/save_map")
+            wait_for(client.service_is_ready)
+            for _ in range(20):
+                client.call_async(Trigger.Request())
+            wait_for((tmp_path / ".map.v3map.saving").exists)
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0
+    assert len(load_map(path, MappingConfig())) == 2
+
+
+@pytest.mark.slow
+def test_a_node_that_cannot_start_says_why_and_ends_the_launch(ros, tmp_path, capfd):
+    (tmp_path / "map.pgm").write_bytes(b"P5 1 1 255 0")
+    with launched("rig:=realsense", f"map_path:={tmp_path / 'map.pgm'}") as process:
+        process.wait(120)
+    printed = capfd.readouterr().out
+    assert "map.pgm is not a v3reg_ros map" in printed and "Traceback" not in printed
+
+
+@pytest.mark.slow
+def test_the_demo_hears_a_bag_and_draws_it(ros, room_bag, tmp_path):
+    command = [sys.executable, "-c", "import sys, v3reg_ros.cli as cli; sys.exit(cli.main())", "demo", room_bag]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300, check=True).stdout
+    assert "6 of 6 frames posed" in printed and (tmp_path / "v3reg-demo.jpg").stat().st_size > 20_000

@@ -1,0 +1,1 @@
+"""From messages to observations, and from results to messages."""

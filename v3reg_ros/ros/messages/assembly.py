@@ -1,0 +1,157 @@
+"""From a bundle of messages, their calibration and TF to the tracker's observation."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cv2
+import numpy as np
+from sensor_msgs.msg import CameraInfo
+
+from v3reg_ros.frame import Frame, View
+from v3reg_ros.geometry.se3 import invert
+from v3reg_ros.mapping.motion import deskew, from_quaternion, twist_of
+from v3reg_ros.mapping.tracker import Observation
+from v3reg_ros.ros.messages.calibration import Calibration, fingerprint
+from v3reg_ros.ros.messages.clouds import decode_cloud
+from v3reg_ros.ros.messages.conversions import frame_of, nanoseconds_of
+from v3reg_ros.ros.messages.images import decode_color, decode_depth
+from v3reg_ros.ros.messages.intake import Bundle
+from v3reg_ros.ros.messages.transforms import NotYet, Transforms
+from v3reg_ros.ros.settings import NodeConfig
+
+_NAME_HINTS = {"color": ("color", "rgb"), "depth": ("depth",)}
+# The robot's velocity is taken over this many nanoseconds before the frame.
+_VELOCITY_SPAN = 10**8
+
+
+class Assembler:
+    """warnings: doubts about the set-up that do not stop a frame, by what they concern."""
+
+    def __init__(self, config: NodeConfig, transforms: Transforms) -> None:
+        self._config, self._transforms = config, transforms
+        self._infos: dict[str, CameraInfo] = {}
+        self._calibrations: dict[str, tuple[tuple, Calibration]] = {}
+        self._optical_frames: dict[tuple[str, str], str] = {}
+        self.warnings: dict[str, str] = {}
+
+    def hear(self, role: str, info: CameraInfo) -> None:
+        self._infos[role] = info
+
+    def assemble(self, bundle: Bundle, velocity: np.ndarray | None = None) -> Observation:
+        """velocity: (6,) the sensor's last twist a second. Raises NotYet, or a ValueError that names the topic."""
+        config, stamp = self._config, bundle.stamp
+        sensor, depth_camera = frame_of(bundle.ranging.header), None
+        camera = color_camera = None
+        if bundle.color is not None:
+            camera = config.camera_frame or self._optical(frame_of(bundle.color.header), "color")
+            color_camera = self._calibration("color_info")
+        if camera is not None and config.sensor == "rgbd":
+            own_camera = self._has_own_camera(bundle)
+            depth_camera = self._calibration("depth_info") if own_camera else color_camera
+            sensor = camera if sensor == frame_of(bundle.color.header) else self._optical(sensor, "depth")
+        T_base_sensor = self._transforms.lookup(config.base_frame, sensor, stamp)
+        T_odom_base = None
+        if config.tf_mode == "map_to_odom":
+            T_odom_base = self._transforms.lookup(config.odom_frame, config.base_frame, stamp)
+        views: tuple[View, ...] = ()
+        if camera is not None and color_camera is not None:
+            T_camera_sensor = color_camera.T_camera_frame @ self._extrinsic(camera, sensor, stamp)
+            if depth_camera is not None:
+                T_camera_sensor = T_camera_sensor @ invert(depth_camera.T_camera_frame)
+                T_base_sensor = T_base_sensor @ invert(depth_camera.T_camera_frame)
+            with _blaming(config.topics.color):
+                image = color_camera.undistort(decode_color(bundle.color), "colour")
+                views = (View(image, color_camera.intrinsics, T_camera_sensor),)
+        with _blaming(config.inputs[config.range_role]):
+            if depth_camera is not None:
+                frame = self._depth_frame(bundle.ranging, depth_camera, views[0])
+            else:
+                frame = Frame(self._scan(bundle, sensor, velocity), views, np.zeros(3))
+        return Observation(frame, stamp / 1e9, T_base_sensor, T_odom_base)
+
+    def _depth_frame(self, message: Any, camera: Calibration, view: View) -> Frame:
+        depth = camera.undistort(decode_depth(message, self._config.depth_scale), "depth", cv2.INTER_NEAREST)
+        frame = Frame.from_rgbd(view.image, depth, camera.intrinsics, view.intrinsics, view.T_camera_sensor)
+        if self._config.min_range:
+            return dataclasses.replace(frame, points=frame.points[self._in_range(frame.points)])
+        return frame
+
+    def _scan(self, bundle: Bundle, sensor: str, velocity: np.ndarray | None) -> np.ndarray:
+        points, delays = decode_cloud(bundle.ranging, self._config.max_points)
+        kept = self._in_range(points)
+        points = points.compress(kept, axis=0)
+        lead = (nanoseconds_of(bundle.ranging.header.stamp) - bundle.stamp) / 1e9
+        if not self._config.deskew or (delays is None and not lead):
+            return points
+        if self._config.tf_mode == "map_to_odom":
+            velocity = self._robot_velocity(sensor, bundle.stamp, velocity)
+        if velocity is None:
+            return points
+        return deskew(points, np.full(len(points), lead) if delays is None else delays[kept] + lead, velocity)
+
+    def _in_range(self, points: np.ndarray) -> np.ndarray:
+        """Which points are real. A ray with no return comes as NaN or zero, which deskewing would move."""
+        with np.errstate(all="ignore"):
+            squares = np.einsum("ij,ij->i", points, points)
+            return (squares > self._config.min_range**2) & (squares < np.inf)
+
+    def _robot_velocity(self, sensor: str, stamp: int, otherwise: np.ndarray | None) -> np.ndarray | None:
+        try:
+            before, now = (
+                self._transforms.lookup(self._config.odom_frame, sensor, when)
+                for when in (max(stamp - _VELOCITY_SPAN, 1), stamp)
+            )
+        except NotYet:
+            return otherwise
+        return twist_of(invert(before) @ now) / (_VELOCITY_SPAN / 1e9)
+
+    def _extrinsic(self, camera: str, sensor: str, stamp: int) -> np.ndarray:
+        if self._config.camera_extrinsic:
+            return from_quaternion(self._config.camera_extrinsic)
+        return self._transforms.lookup(camera, sensor, stamp)
+
+    def _has_own_camera(self, bundle: Bundle) -> bool:
+        """Aligned depth is in the colour camera's frame, and may come beside the unaligned camera's calibration."""
+        frame = frame_of(bundle.ranging.header)
+        if "depth_info" not in self._config.inputs:
+            return False
+        if frame != frame_of(bundle.color.header):
+            return True
+        return "depth_info" in self._infos and frame_of(self._infos["depth_info"].header) in (frame, "")
+
+    def _calibration(self, role: str) -> Calibration:
+        if role not in self._infos:
+            raise NotYet(f"no camera_info on {self._config.inputs[role]}")
+        info = self._infos[role]
+        key = fingerprint(info)
+        if role not in self._calibrations or self._calibrations[role][0] != key:
+            with _blaming(self._config.inputs[role]):
+                calibration = Calibration.of(info, self._config.rectified, self._config.stereo_offset)
+            self._calibrations[role] = key, calibration
+        return self._calibrations[role][1]
+
+    def _optical(self, frame: str, role: str) -> str:
+        """The frame to use for an image whose header may name the camera's body, where x and not z is forward."""
+        if "optical" in frame or not frame:
+            return frame
+        if (frame, role) not in self._optical_frames:
+            problem = f"{self._config.inputs[role]} is in frame '{frame}', which is not an optical frame"
+            if likely := self._transforms.optical_frame(frame, _NAME_HINTS[role]):
+                self._optical_frames[frame, role] = likely
+                self.warnings[role] = f"{problem}: using '{likely}'; set camera_frame, or mend the driver"
+            elif frame.endswith("link"):
+                likely = f"{frame.removesuffix('link')}optical_frame"
+                self.warnings[role] = f"{problem} by its name: set camera_frame, likely to '{likely}'"
+        return self._optical_frames.get((frame, role), frame)
+
+
+@contextmanager
+def _blaming(topic: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{topic}: {error}") from error

@@ -1,0 +1,1 @@
+"""What every layer needs of the process: devices, threads, files, errors and settings."""
