@@ -8,6 +8,7 @@ REQUIRES = [
     "jinja2>=3.0",
     "lz4>=4",
     "matplotlib>=3.6",
+    "numba>=0.60",
     "numpy>=1.21",
     "open3d>=0.18",
     "opencv-python-headless>=4.5,<5",

@@ -51,7 +51,6 @@ class Config(Settings):
     surface: SurfaceConfig = SurfaceConfig()
     model: ModelConfig = ModelConfig()
     pose: PoseConfig = PoseConfig()
-    cuda_graphs: bool = Field(False, description="On a GPU, record each stage once and replay it.")
 
 
 Schema = TypeVar("Schema", bound=Config)

@@ -55,8 +55,8 @@ class View:
 class Frame:
     """Points, the images that show them, and where they were seen from.
 
-    points: (N, 3) metres; further columns and rows that are not finite are dropped.
-    origin: (3,) the sensor's position among the points. Without it there is no free-space check.
+    points: (N, 3) metres; further columns are dropped, and so are rows that are all zero or not finite.
+    origin: (3,) the sensor's position among the points. Without it, free space serves only against symmetric aliases.
     semantics: (N, C) frozen features of the points, for a network that was trained on them.
     """
 
@@ -78,9 +78,11 @@ class Frame:
         semantics = None if self.semantics is None else np.asarray(self.semantics, dtype=np.float32)
         if semantics is not None and (semantics.shape[:-1] != (len(points),) or not np.isfinite(semantics).all()):
             raise ValueError(f"the semantics have shape {semantics.shape}: give one finite row for each point")
-        if not np.isfinite(points).all():
-            finite = np.isfinite(points).all(axis=1)
-            points, semantics = points[finite], None if semantics is None else semantics[finite]
+        # Drivers report a ray with no return as zeros, also among georeferenced points.
+        if not (np.isfinite(points).all() and points[:, 2].all()):
+            x, y, z = points.T
+            real = np.flatnonzero(np.isfinite(x) & np.isfinite(y) & np.isfinite(z) & ((x != 0) | (y != 0) | (z != 0)))
+            points, semantics = points.take(real, 0), None if semantics is None else semantics[real]
         origin = None if self.origin is None else np.asarray(self.origin, dtype=np.float64)
         if origin is not None and (origin.shape != (3,) or not np.isfinite(origin).all()):
             raise ValueError(f"the origin is {self.origin}: give the sensor's x, y and z")
@@ -164,10 +166,10 @@ def _check_metres(points: np.ndarray, origin: np.ndarray | None) -> None:
         return
     sample = _sample(points)
     centre = np.median(sample, axis=0) if origin is None else origin
-    reach = float(np.median(np.linalg.norm(sample - centre, axis=1)))
-    if reach > _PLAUSIBLE_RANGE:
+    median_range = float(np.median(np.linalg.norm(sample - centre, axis=1)))
+    if median_range > _PLAUSIBLE_RANGE:
         what = "their centre" if origin is None else "the sensor"
-        raise ValueError(f"half of the points lie over {reach:.0f} m from {what}: give them in metres")
+        raise ValueError(f"half of the points lie over {median_range:.0f} m from {what}: give them in metres")
 
 
 def _refuse_above(limit: int, count: int, what: str) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,31 +11,29 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from v3reg_ros.config import Config, load_config, locate_weights
-from v3reg_ros.encoding import Encoding, Geometry, colored_points
+from v3reg_ros.encoding import Encoding, colored_points
 from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.neighbours import gather
-from v3reg_ros.geometry.padding import FAR, live, masked
-from v3reg_ros.geometry.se3 import adjoint, as_rigid, invert, transform_points
-from v3reg_ros.graphs import Graphs, cuda_recorder, graphed, running
-from v3reg_ros.model.backbone import Backbone, locate_backbone
-from v3reg_ros.model.network import Features, V3Reg
+from v3reg_ros.geometry.se3 import adjoint, as_rigid, compose, invert, transform_points
+from v3reg_ros.geometry.working_frame import Geometry
+from v3reg_ros.model.backbone import Backbone, grid_of, locate_backbone
+from v3reg_ros.model.lifting import Lifting
+from v3reg_ros.model.network import V3Reg
+from v3reg_ros.model.pyramid import Pyramid
 from v3reg_ros.model.weights import load_weights
 from v3reg_ros.pose.calibration import load_calibration
+from v3reg_ros.pose.constants import INLIER_RADIUS
 from v3reg_ros.pose.estimator import Estimator
 from v3reg_ros.pose.judgement import Verdict
-from v3reg_ros.pose.likeness import Likeness, Places
-from v3reg_ros.pose.pair import Pair
+from v3reg_ros.pose.pair import Description, Pair, Places, Similarity
 from v3reg_ros.pose.scene import Scene
-from v3reg_ros.pose.search import rehearse
 from v3reg_ros.pose.shading import Shading, shows_anything
-from v3reg_ros.pose.verification import INLIER_RADIUS
 from v3reg_ros.registration import Correspondences, Registration
-from v3reg_ros.runtime.device import choose_device, keep_freed_memory
+from v3reg_ros.runtime.device import choose_device, transfer
+from v3reg_ros.runtime.kernels import compile_kernels
 from v3reg_ros.runtime.stopwatch import Stopwatch
-from v3reg_ros.runtime.threads import beside, limited
+from v3reg_ros.runtime.threads import both, inference
 
 
 class Registrar:
@@ -51,10 +49,7 @@ class Registrar:
         """Without `weights` the network is untrained. `from_preset` finds the shipped ones."""
         self.config = config
         self.device = choose_device(device)
-        recorder = cuda_recorder if config.cuda_graphs else None
-        self.graphs = None if self.device.type == "cpu" else Graphs(self.device, recorder)
-        self._threads = torch.get_num_threads()
-        keep_freed_memory()
+        self._spare_threads = torch.get_num_threads() - 1
         self.estimator = Estimator(config.pose, load_calibration(config.pose.calibration), config.surface.voxel)
         self.backbone = Backbone(config.model.vision, locate_backbone(config.model.vision.backbone, backbone_path))
         self.network = V3Reg(config.model, self.backbone.width)
@@ -63,6 +58,7 @@ class Registrar:
         for module in (self.backbone, self.network):
             module.requires_grad_(False).eval().to(self.device)
         self.backbone.quicken()
+        compile_kernels()
 
     @classmethod
     def from_preset(
@@ -81,27 +77,21 @@ class Registrar:
 
     def warm_up(self, frame: Frame | None = None) -> None:
         """Pay the one-off costs of first calls now, for the sensor that gave a frame. By default, a 640x480 camera."""
-        frame = frame or self._example()
-        encoding = self.encode(frame)
+        encoding = self.encode(frame or self._example())
         self.register(encoding, encoding)
-        if self.graphs is not None:
-            self.track(frame, encoding, np.eye(4))
-            with self.running():
-                if pair := self.match(encoding, encoding):
-                    rehearse(pair, self.config.pose)
 
     def encode(self, frame: Frame) -> Encoding:
         """Do all the work that depends on one frame alone."""
         if not isinstance(frame, Frame):
             raise ValueError(f"a {type(frame).__name__} cannot be encoded: give a Frame, such as Frame.from_rgbd's")
         with self.running():
-            return self._encode(frame, Stopwatch(self.device), kept=True)
+            return self._encode(frame, Stopwatch(), kept=True)
 
     def register(
         self, source: Frame | Encoding, target: Frame | Encoding, prior: ArrayLike | None = None
     ) -> Registration:
         """Find T_target_source from scratch. A prior (4, 4) is one more candidate, checked like the rest."""
-        watch = Stopwatch(self.device)
+        watch = Stopwatch()
         guess = None if prior is None else as_rigid(prior, "the prior")
         with self.running():
             a, b = self._encoding(source, watch), self._encoding(target, watch)
@@ -118,13 +108,13 @@ class Registrar:
 
         It looks for no other pose, so it rejects what overlaps little: call `register` then.
         """
-        watch, guess = Stopwatch(self.device), as_rigid(prior, "the prior")
+        watch, guess = Stopwatch(), as_rigid(prior, "the prior")
         with self.running():
             key = self._encoding(target, watch)
             with watch.stage("geometry"):
                 source = _without_blank_views(source)
                 config = self.config.surface.like(key.scene.voxel) if key.scene else self.config.surface
-                geometry = Geometry.build(source, config, self.device)
+                geometry = Geometry.build(source, config)
                 if geometry is None or key.scene is None:
                     return Registration.of_nothing(watch.timings())
                 # Tracking needs a large overlap, and so only some of the dense points.
@@ -133,23 +123,29 @@ class Registrar:
             frames = (geometry.T_working_sensor, key.T_working_sensor)
             return _registration(self.estimator.follow(pair, _working(guess, *frames), watch), pair, *frames, watch)
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """What its encodings must be worked on within: one thread, no gradients, and on a GPU its graphs."""
-        with torch.inference_mode(), limited(1), running(self.graphs):
-            yield
+    def running(self) -> AbstractContextManager[None]:
+        """What its encodings must be worked on within: no gradients, and its own use of threads."""
+        return inference(self._spare_threads)
 
     def match(self, source: Encoding, target: Encoding) -> Pair | None:
-        """The network's matches, as the pose stage takes them, while `running`. None if there is nothing to match."""
+        """All that the network says, as the pose stage takes it, while `running`. None if there is nothing to match."""
         if not (
             source.features and source.scene and source.places and target.features and target.scene and target.places
         ):
             return None
-        a, b = (
-            (source.features, source.scene.oriented, source.places),
-            (target.features, target.scene.oriented, target.places),
+        said = transfer(self.network.match(source.features, target.features), torch.device("cpu"))
+        found, sides = said.matches, ((source.scene.coarse, source.places), (target.scene.coarse, target.places))
+        first, second = (
+            layer.oriented(places.kept.take(rows.numpy()))
+            for (layer, places), rows in zip(sides, (found.source, found.target), strict=True)
         )
-        return Pair.of(source.scene, target.scene, *_matches(self.network, a, b))
+        a, b = (
+            Description(it[1], keys.directions.numpy(), keys.odds.numpy())
+            for it, keys in zip(sides, said.keys, strict=True)
+        )
+        similarity = Similarity(said.similarity.numpy(), a, b, float(said.sharpness))
+        arrays = first, second, found.scores.numpy(), found.patches.numpy(), said.poses.double().numpy()
+        return Pair(source.scene, target.scene.as_target, *arrays, similarity)
 
     def _example(self) -> Frame:
         """A wavy wall, with more points than the budget so that its voxel has to be fitted."""
@@ -172,44 +168,43 @@ class Registrar:
 
     def _encode(self, frame: Frame, watch: Stopwatch, kept: bool) -> Encoding:
         """One that is `kept` for the caller also gets its cloud to show, and is made ready to be a target."""
+        lit, model = _without_blank_views(frame), self.config.model
         cloud = frame.points[:0], np.zeros((0, 3), np.uint8)
-        with watch.stage("geometry"):
-            lit = _without_blank_views(frame)
-            tokens = beside(lambda: self._tokens(lit), self._threads)
-            geometry = Geometry.build(lit, self.config.surface, self.device, self.config.model.kpconv.neighbours)
-            if geometry is None:
-                return Encoding(*cloud, np.zeros(self.backbone.width, np.float32), np.eye(4), self.network)
-            scene = _scene(lit, geometry)
-            if kept:
-                cloud, _ = colored_points(frame, geometry), scene.as_target
+
+        def without_tokens() -> tuple | None:
+            with watch.stage("geometry"):
+                if (geometry := Geometry.build(lit, self.config.surface, model.kpconv.neighbours)) is None:
+                    return None
+                scene, pyramid = (
+                    _scene(lit, geometry),
+                    Pyramid.build(geometry.surface, model.kpconv, model.matching.patch_size),
+                )
+                places = Places.of(
+                    len(scene.coarse.points), *(it.numpy() for it in (pyramid.kept, pyramid.centres, pyramid.place))
+                )
+                grids = [grid_of(view.image.shape, model.vision.tokens) for view in lit.views]
+                lifting = Lifting.build(pyramid.points.numpy(), grids, geometry.projectors)
+                semantics = None if geometry.semantics is None else torch.from_numpy(geometry.semantics[places.kept])
+            with watch.stage("features"):
+                pyramid, lifting, semantics = transfer((pyramid, lifting, semantics), self.device)
+                return geometry, scene, places, semantics, (pyramid, lifting, self.network.shapes(pyramid, lifting))
+
+        with watch.stage("backbone"):
+            ready, tokens = both(without_tokens, lambda: [self.backbone(view.image) for view in lit.views], wide=True)
+        if ready is None:
+            return Encoding(*cloud, np.zeros(self.backbone.width, np.float32), np.eye(4), self.network)
+        geometry, scene, places, semantics, inputs = ready
         with watch.stage("features"):
-            grids = watch.stage("backbone")(tokens.result)
-            features, descriptor = self.network.encode(geometry.surface, grids, geometry.projectors, geometry.semantics)
-            places = Places.build(scene.oriented, features.kept, scene.voxel)
-        T = geometry.T_working_sensor
-        return Encoding(*cloud, descriptor.cpu().numpy(), T, self.network, features, scene, places)
-
-    def _tokens(self, frame: Frame) -> list[Tensor]:
-        with running(self.graphs):
-            return [self.backbone(view.image) for view in frame.views]
+            features = self.network.embed(*inputs, tokens, semantics)
+        if kept:
+            cloud, _ = colored_points(frame, geometry), scene.as_target
+        descriptor = features.descriptor.cpu().numpy()
+        return Encoding(*cloud, descriptor, geometry.T_working_sensor, self.network, features, scene, places)
 
 
-@graphed
-def _matches(
-    network: V3Reg, source: tuple[Features, Tensor, Places], target: tuple[Features, Tensor, Places]
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Likeness]:
-    """The rest of a `Pair`, from each side's features, points with normals, and places."""
-    found, odds = network.match(source[0], target[0])
-    first, second = gather(source[1], found.source), gather(target[1], found.target)
-    real = live(torch.maximum(first, second))
-    real = None if real is None else real & (found.scores > 0)
-    matches = masked(first, real, first[0]), masked(second, real, target[1][-1]), masked(found.scores, real, 0)
-    return *matches, found.patches, Likeness.of(source[2], target[2], odds)
-
-
-def _working(T_target_source: np.ndarray, T_source: np.ndarray, T_target: np.ndarray) -> Tensor:
+def _working(T_target_source: np.ndarray, T_source: np.ndarray, T_target: np.ndarray) -> np.ndarray:
     """A pose between the sensors, as one between their working frames."""
-    return torch.from_numpy(T_target @ T_target_source @ invert(T_source)).float()
+    return T_target @ T_target_source @ invert(T_source)
 
 
 def _without_blank_views(frame: Frame) -> Frame:
@@ -227,21 +222,13 @@ def _registration(
     verdict: Verdict, pair: Pair, T_source: np.ndarray, T_target: np.ndarray, watch: Stopwatch
 ) -> Registration:
     """A verdict between working frames, as a result between sensors. T_source, T_target: each T_working_sensor."""
-    T_working = as_rigid(verdict.ranked[0].numpy(), "the pose")
-    table = torch.cat([pair.first[:, :3], pair.second[:, :3], pair.scores[:, None], pair.patches[:, None]], 1).cpu()
-    first, second, scores, patches = np.split(table.double().numpy()[table[:, 3].numpy() < FAR / 2], [3, 6, 7], 1)
+    T_working = as_rigid(verdict.ranked[0], "the pose")
+    first, second = (points[:, :3].astype(np.float64) for points in (pair.first, pair.second))
     inliers = np.linalg.norm(transform_points(T_working, first) - second, axis=1) < INLIER_RADIUS * pair.voxel
-    matches = Correspondences(
-        transform_points(invert(T_source), first),
-        transform_points(invert(T_target), second),
-        scores[:, 0].astype(np.float32),
-        inliers,
-        patches[:, 0].astype(np.int64),
-    )
-    T_target_centre = np.eye(4)
-    T_target_centre[:3, 3] = verdict.centre.numpy()
-    to_source = adjoint(invert(T_working @ T_source) @ T_target_centre)
-    covariance = to_source @ verdict.covariance.numpy() @ to_source.T
+    first, second = transform_points(invert(T_source), first), transform_points(invert(T_target), second)
+    matches = Correspondences(first, second, pair.scores.copy(), inliers, pair.patches.copy())
+    to_source = adjoint(invert(T_working @ T_source) @ compose(np.eye(3), verdict.centre))
+    covariance = to_source @ verdict.covariance @ to_source.T
     return Registration(
         T_target_source=invert(T_target) @ T_working @ T_source,
         confidence=verdict.confidence,

@@ -11,7 +11,7 @@ def as_intrinsics(matrix: ArrayLike, shape: tuple[int, ...], name: str) -> np.nd
         raise ValueError(f"{name} has shape {K.shape}: give the 3x3 camera matrix")
     if not np.isfinite(K).all() or K[0, 0] <= 0 or K[1, 1] <= 0:
         raise ValueError(f"{name} has no positive focal length: calibrate the camera")
-    if not np.allclose(K[2], [0, 0, 1]):
+    if np.abs(K[2] - [0, 0, 1]).max() > 1e-5:
         raise ValueError(f"{name}'s last row is {K[2]}, not 0 0 1: is it transposed?")
     height, width = shape[:2]
     if not (0 < K[0, 2] < width and 0 < K[1, 2] < height) or K[0, 0] < width / 20:

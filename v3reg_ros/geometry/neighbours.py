@@ -1,84 +1,117 @@
-"""Neighbour search: exact for a cloud's own structure, and by table look-up for many poses at once."""
+"""Neighbour search: exact for a cloud's own structure, and by table look-up for many poses."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+import math
+from typing import Annotated, NamedTuple
 
 import numpy as np
-import torch
-from pykdtree.kdtree import KDTree
-from torch import Tensor
 
-from v3reg_ros.geometry.padding import constant
-from v3reg_ros.graphs import is_padded
+from v3reg_ros.geometry.vectors import Vector, at, dot, scale
+from v3reg_ros.geometry.voxels import EMPTY, hash_table
+from v3reg_ros.runtime.kernels import Floats2, inlined, kernel
 
-_DISTANCES_AT_ONCE = 1 << 24
-# Cells that share a slot are at least some hundred steps apart.
-_STRIDES = (1, 7919, 611_953)
-_STEPS = (-1, 0, 1)
-_AROUND = tuple(tuple(tuple((x + y * _STRIDES[1] + z * _STRIDES[2],) for z in _STEPS) for y in _STEPS) for x in _STEPS)
+_BLOCK = 32
+_SLOTS_PER_POINT = 24
 
 
-def nearest(queries: Tensor, points: Tensor, k: int, reach: float | None = None) -> tuple[Tensor, Tensor]:
-    """Distances and indices (Q, k) of each query's k nearest points, or of all if there are fewer.
+class Neighbours(NamedTuple):
+    """(Q, k) each, nearest first."""
 
-    With a `reach`, the search may give up beyond it: the distance is then larger, and the index invalid.
+    distances: np.ndarray
+    indices: np.ndarray
+
+
+@kernel
+def nearest(queries: Floats2, points: Floats2, k: int) -> Neighbours:
+    """Each query's k nearest points, or all if there are fewer. Rows start with x, y, z.
+
+    A block of queries meets the blocks of points, nearest first, until none can improve on what it has. That is
+    exact in any order, and quick in `downsample`'s.
     """
     k = min(k, len(points))
-    if is_padded() or not points.is_cpu:
-        return nearest_exhaustive(queries, points, k)
-    tree = KDTree(points.contiguous().numpy())
-    distances, indices = tree.query(queries.contiguous().numpy(), k=k, distance_upper_bound=reach)
-    return torch.from_numpy(distances).view(-1, k), torch.from_numpy(indices.astype(np.int64)).view(-1, k)
+    distances, found = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+    own_boxes, boxes = _boxes(queries), _boxes(points)
+    block, gaps = np.empty((3, _BLOCK), np.float32), np.empty(boxes.shape[1], np.float32)
+    # Row k holds the candidate, which sinks to its place in every query's sorted column at once.
+    squares, indices = np.empty((k + 1, _BLOCK), np.float32), np.zeros((k + 1, _BLOCK), np.int32)
+    for first in range(0, len(queries), _BLOCK):
+        squares[:], gaps[:] = np.inf, 0
+        for axis in range(3):
+            for q in range(_BLOCK):
+                block[axis, q] = queries[min(first + q, len(queries) - 1), axis]
+            low, high = own_boxes[axis, first // _BLOCK], own_boxes[axis + 3, first // _BLOCK]
+            for b in range(len(gaps)):
+                gaps[b] += max(boxes[axis, b] - high, low - boxes[axis + 3, b], np.float32(0)) ** 2
+                # Among boxes that touch, the most alike comes first.
+                gaps[b] += np.float32(1e-9) * (boxes[axis, b] + boxes[axis + 3, b] - low - high) ** 2
+        for _ in range(len(gaps)):
+            b = gaps.argmin()
+            if gaps[b] >= squares[k - 1].max():
+                break
+            gaps[b] = np.inf
+            for j in range(b * _BLOCK, min((b + 1) * _BLOCK, len(points))):
+                _insert(at(points, j), j, block, squares, indices, k)
+        for q in range(min(_BLOCK, len(queries) - first)):
+            for rank in range(k):
+                distances[first + q, rank], found[first + q, rank] = math.sqrt(squares[rank, q]), indices[rank, q]
+    return Neighbours(distances, found)
 
 
-def nearest_exhaustive(queries: Tensor, points: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """`nearest` by comparing every pair, which on a GPU beats any tree."""
-    squares = points.square().sum(1)
-
-    def search(chunk: Tensor) -> Tensor:
-        # A query's own square is the same for all points, so it does not change their order.
-        gaps = torch.addmm(squares, chunk, points.T, alpha=-2)
-        return gaps.argmin(1, keepdim=True) if k == 1 else gaps.topk(k, largest=False).indices
-
-    indices = torch.cat([search(chunk) for chunk in queries.split(max(1, _DISTANCES_AT_ONCE // len(points)))])
-    return (points[indices] - queries[:, None]).norm(dim=-1), indices
-
-
-def gather(values: Tensor, indices: Tensor) -> Tensor:
-    """`values[indices]`, several times faster on a CPU."""
-    return values.index_select(0, indices.flatten()).view(indices.shape + values.shape[1:])
+@inlined
+def _insert(p: Vector, index: int, block: np.ndarray, squares: np.ndarray, indices: np.ndarray, k: int) -> None:
+    wanted = False
+    for q in range(_BLOCK):
+        squares[k, q] = (block[0, q] - p[0]) ** 2 + (block[1, q] - p[1]) ** 2 + (block[2, q] - p[2]) ** 2
+        indices[k, q] = index
+        wanted |= squares[k, q] < squares[k - 1, q]
+    if wanted:
+        for rank in range(k):
+            for q in range(_BLOCK):
+                a, b, i, j = squares[rank, q], squares[k, q], indices[rank, q], indices[k, q]
+                squares[rank, q], squares[k, q] = (b, a) if b < a else (a, b)
+                indices[rank, q], indices[k, q] = (j, i) if b < a else (i, j)
 
 
-@dataclass(frozen=True)
-class NearestField:
-    """A hashed grid that holds, for each cell on or beside a surface, the point nearest its centre.
-
-    A look-up far from the surface returns an arbitrary point, so callers check the distance.
-    """
-
-    table: Tensor
-    cell: float
-
-    @classmethod
-    def build(cls, points: Tensor, cell: float) -> NearestField:
-        """points: (N, 3), about one to a cell."""
-        slots = 1 << (24 * len(points)).bit_length()
-        scaled = points.T / cell
-        cells = scaled.floor()
-        x, y, z = ((scaled - cells - 0.5)[:, None] - constant(_STEPS, points)[:, None]).square().mul(64).int()
-        slot = (_hash(cells) + constant(_AROUND, x)) & (slots - 1)
-        # Distance in the high bits and the index in the low ones, so that one minimum finds both.
-        index = torch.arange(len(points), dtype=torch.int32, device=points.device)
-        entries = ((x[:, None, None] + y[:, None] + z) << 20) + index
-        table = entries.new_full((slots,), 1 << 30).scatter_reduce_(0, slot.flatten(), entries.flatten(), "amin")
-        return cls(table & ((1 << 20) - 1), cell)
-
-    def lookup(self, positions: Tensor) -> Tensor:
-        """The index (...) of a point near each of the positions (3, ...)."""
-        return gather(self.table, _hash((positions / self.cell).floor_()) & (len(self.table) - 1))
+@inlined
+def _boxes(points: np.ndarray) -> np.ndarray:
+    """(6, blocks) the low corner of each block's bounding box, then the high one."""
+    boxes = np.empty((6, -(-len(points) // _BLOCK)), np.float32)
+    boxes[:3], boxes[3:] = np.inf, -np.inf
+    for i in range(len(points)):
+        for axis in range(3):
+            boxes[axis, i // _BLOCK] = min(boxes[axis, i // _BLOCK], points[i, axis])
+            boxes[axis + 3, i // _BLOCK] = max(boxes[axis + 3, i // _BLOCK], points[i, axis])
+    return boxes
 
 
-def _hash(cells: Tensor) -> Tensor:
-    x, y, z = cells.int()
-    return x.add(y, alpha=_STRIDES[1]).add_(z, alpha=_STRIDES[2])
+# A hashed grid that holds, for each cell on or beside a surface, the index of the point nearest its centre.
+NearestField = Annotated[np.ndarray, 1, np.int32]
+
+
+@kernel
+def nearest_field(points: Floats2, cell: float) -> np.ndarray:
+    """points: (N, 3), about one to a cell."""
+    field = hash_table(_SLOTS_PER_POINT // 2 * len(points))
+    squares = np.full(len(field), np.inf, np.float32)
+    for i in range(len(points)):
+        x, y, z = scale(at(points, i), np.float32(1 / cell))
+        for a in range(math.floor(x) - 1, math.floor(x) + 2):
+            for b in range(math.floor(y) - 1, math.floor(y) + 2):
+                for c in range(math.floor(z) - 1, math.floor(z) + 2):
+                    slot, offset = _slot(a, b, c, field), (a + 0.5 - x, b + 0.5 - y, c + 0.5 - z)
+                    nearer = dot(offset, offset) < squares[slot]
+                    field[slot] = i if nearer else field[slot]
+                    squares[slot] = min(squares[slot], dot(offset, offset))
+    return field
+
+
+@inlined
+def look_up(field: np.ndarray, cell: float, position: Vector) -> int:
+    """A point near the position, or EMPTY. Far from the surface it may be any point, so callers check the distance."""
+    x, y, z = scale(position, np.float32(1 / cell))
+    return field[_slot(math.floor(x), math.floor(y), math.floor(z), field)] if len(field) else EMPTY
+
+
+@inlined
+def _slot(x: int, y: int, z: int, field: np.ndarray) -> np.uint64:
+    # Cells that share a slot are at least some hundred steps apart.
+    return np.uint64(x + 7919 * y + 611_953 * z & len(field) - 1)

@@ -3,74 +3,71 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+import cv2
+import numpy as np
 
-from v3reg_ros.geometry.batched import apply
-from v3reg_ros.geometry.neighbours import gather
-from v3reg_ros.geometry.padding import count_of, live, masked
-from v3reg_ros.graphs import graphed
+from v3reg_ros.geometry.vectors import Vector, at, atan2, clamp, move, norm, rows_of
+from v3reg_ros.runtime.kernels import Doubles2, Floats2, inlined, kernel
 
 _POINTS_PER_CELL = 2.5
 _FINEST_CELL = math.radians(0.25)
-_BORDER = 4  # cells, both sides together
-_MOST_BORDER_CELLS = int(_BORDER * (2 * math.pi + 2) / _FINEST_CELL) + 2 * _BORDER**2
 
 
-@dataclass(frozen=True)
-class RangeMap:
+class RangeMap(NamedTuple):
     """The nearest range in each cell of a grid of azimuth about y and sine of elevation.
 
-    ranges: metres, row by row; infinite where nothing was seen, as on the whole border.
-    corner: (2,) the azimuth and elevation of the first cell. last: (2,) the last column and row. cell: () its size.
+    ranges: (rows, columns) metres; infinite where nothing was seen, as on the whole border.
+    azimuth, elevation: of the grid's corner. cell: the size of each.
     """
 
-    ranges: Tensor
-    corner: Tensor
-    last: Tensor
-    cell: Tensor
-
-    @classmethod
-    @graphed
-    def build(cls, points: Tensor, T_sensor_points: Tensor | None = None) -> RangeMap:
-        """points: (N, 3), about the sensor unless it has a pose (4, 4)."""
-        rows = live(points)
-        points = masked(points, rows, points[:1])
-        angles, distance = _spherical((points if T_sensor_points is None else apply(T_sensor_points, points)).T)
-        low, high = angles.amin(1), angles.amax(1)
-        cell = ((high - low).prod() * _POINTS_PER_CELL / count_of(rows, len(points))).sqrt().clamp_min(_FINEST_CELL)
-        last = ((high - low) / cell).floor() + (_BORDER - 1)
-        length = (last + 1).prod() if rows is None else len(points) / _POINTS_PER_CELL + _MOST_BORDER_CELLS
-        grid = cls(distance.new_full((int(length),), torch.inf), low - 1.5 * cell, last, cell)
-        grid.ranges.scatter_reduce_(0, grid._cells(angles).long(), masked(distance, rows, torch.inf), "amin")
-        return grid
+    ranges: Floats2
+    azimuth: float
+    elevation: float
+    cell: float
 
     def eroded(self) -> RangeMap:
         """Each seen cell takes its nearest neighbour's range, so that edges do not count as empty space."""
-        ranges, row = self.ranges, self.last[0].int() + 1
-        across = torch.minimum(ranges, torch.minimum(ranges.roll(1), ranges.roll(-1)))
-        cells = torch.arange(len(ranges), dtype=torch.int32, device=ranges.device)
-        above, below = gather(across, torch.stack([cells - row, cells + row]).clamp_(0, len(ranges) - 1))
-        closest = torch.minimum(across, torch.minimum(above, below))
-        return replace(self, ranges=torch.where(ranges == torch.inf, ranges, closest))
-
-    def lookup(self, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """The range of each of the positions (3, ...), and the range that was seen in its direction."""
-        angles, distance = _spherical(positions)
-        return distance, gather(self.ranges, self._cells(angles.view(2, -1))).view_as(distance)
-
-    def _cells(self, angles: Tensor) -> Tensor:
-        column, row = (angles - self.corner[:, None]).div_(self.cell).clamp_max_(self.last[:, None]).relu_().floor_()
-        return column.addcmul_(row, self.last[0] + 1).int()
+        closest = cv2.erode(self.ranges, np.ones((3, 3), np.uint8))
+        return self._replace(ranges=np.where(np.isinf(self.ranges), self.ranges, closest))
 
 
-def _spherical(positions: Tensor) -> tuple[Tensor, Tensor]:
-    """Azimuth and sine of elevation (2, ...), and range (...)."""
-    x, y, z = positions.contiguous()
-    distance = (x * x).addcmul_(y, y).addcmul_(z, z).sqrt_().clamp_min_(1e-6)
-    angles = x.new_empty(2, *x.shape)
-    torch.atan2(x, z, out=angles[0])
-    torch.div(y, distance, out=angles[1])
-    return angles, distance
+@kernel
+def range_map(points: Floats2, T_sensor_points: Doubles2) -> RangeMap:
+    """Of points (N, 3), as a sensor with this pose (4, 4) sees them."""
+    T, count = rows_of(T_sensor_points), len(points)
+    azimuth, elevation, distance = np.empty(count), np.empty(count), np.empty(count)
+    for i in range(count):
+        azimuth[i], elevation[i], distance[i] = spherical(move(T, at(points, i)))
+    left, right, low, high = np.inf, -np.inf, np.inf, -np.inf
+    for i in range(count):
+        left, right = min(left, azimuth[i]), max(right, azimuth[i])
+        low, high = min(low, elevation[i]), max(high, elevation[i])
+    cell = max(math.sqrt((right - left) * (high - low) * _POINTS_PER_CELL / count), _FINEST_CELL)
+    ranges = np.full((int((high - low) / cell) + 4, int((right - left) / cell) + 4), np.inf, np.float32)
+    grid = RangeMap(ranges, left - 1.5 * cell, low - 1.5 * cell, cell)
+    for i in range(count):
+        where = _cell(grid, azimuth[i], elevation[i])
+        ranges[where] = min(ranges[where], distance[i])
+    return grid
+
+
+@inlined
+def spherical(p: Vector) -> Vector:
+    """Azimuth, sine of elevation, and range."""
+    distance = max(norm(p), np.float32(1e-6))
+    return atan2(p[0], p[2]), p[1] / distance, distance
+
+
+@inlined
+def ranges_at(grid: RangeMap, p: Vector) -> tuple[Any, Any]:
+    """A position's range, and the range that was seen in its direction."""
+    azimuth, elevation, distance = spherical(p)
+    return distance, grid.ranges[_cell(grid, azimuth, elevation)]
+
+
+@inlined
+def _cell(grid: RangeMap, azimuth: float, elevation: float) -> tuple[np.uint32, np.uint32]:
+    row = clamp((elevation - grid.elevation) / grid.cell, 0.0, grid.ranges.shape[0] - 1.0)
+    return np.uint32(row), np.uint32(clamp((azimuth - grid.azimuth) / grid.cell, 0.0, grid.ranges.shape[1] - 1.0))

@@ -1,25 +1,64 @@
-"""Rigid transforms as 4x4 numpy arrays. `T_a_b` takes points in frame b to frame a."""
+"""Rigid transforms as 4x4 matrices. `T_a_b` takes points in frame b to frame a."""
+
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+# A NumPy array, or within the network a tensor.
+Array = TypeVar("Array", bound=Any)
 
 # Calibration files print rotations to as few as three decimals.
 _ROTATION_TOLERANCE = 0.01
 
 
+def apply(T: Array, points: Array) -> Array:
+    """Move points (..., N, 3) by transforms (..., 4, 4)."""
+    return points @ T[..., :3, :3].swapaxes(-1, -2) + T[..., None, :3, 3]
+
+
 def transform_points(T: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Apply T (4, 4) to points (N, 3), keeping their precision."""
-    T = T.astype(points.dtype)
-    return points @ T[:3, :3].T + T[:3, 3]
+    """Apply T (4, 4) to a point (3,) or points (N, 3), keeping their precision."""
+    return apply(T.astype(points.dtype), points).reshape(points.shape)
 
 
-def invert(T: np.ndarray) -> np.ndarray:
+def compose(R: Array, t: Array) -> Array:
+    """Transforms (..., 4, 4) from rotations (..., 3, 3) and translations (..., 3)."""
+    T: Any = (np.zeros if isinstance(R, np.ndarray) else R.new_zeros)((*R.shape[:-2], 4, 4))
+    T[..., :3, :3], T[..., :3, 3], T[..., 3, 3] = R, t, 1
+    return T
+
+
+def invert(T: Array) -> Array:
     """The inverse of rigid transforms (..., 4, 4)."""
-    inverse = np.zeros_like(T)
-    inverse[..., :3, :3] = T[..., :3, :3].swapaxes(-1, -2)
-    inverse[..., :3, 3:] = -inverse[..., :3, :3] @ T[..., :3, 3:]
-    inverse[..., 3, 3] = 1
-    return inverse
+    R = T[..., :3, :3].swapaxes(-1, -2)
+    return compose(R, -(R @ T[..., :3, 3:])[..., 0])
+
+
+def procrustes(source: Array, target: Array, weights: Array, linalg: Any = np.linalg) -> Array:
+    """The T_target_source of least weighted squared error (eq. 14). For tensors, give `torch.linalg`.
+
+    source, target: (..., N, 3), or (N, 3) shared by the batch. weights: (..., N).
+    """
+    shares = (weights / (weights.sum(-1)[..., None] + 1e-12))[..., None, :]
+    source_mean, target_mean = shares @ source, shares @ target
+    U, _, Vt = linalg.svd(((target - target_mean).swapaxes(-1, -2) * shares) @ (source - source_mean))
+    # Flipping the weakest axis turns a mirror image into the nearest rotation.
+    R = U @ Vt - 2 * (linalg.det(U @ Vt) < 0)[..., None, None] * (U[..., 2:] @ Vt[..., 2:, :])
+    return compose(R, (target_mean - source_mean @ R.swapaxes(-1, -2))[..., 0, :])
+
+
+def extent_of(points: np.ndarray) -> np.ndarray:
+    """(4, 4) the main axes of points (N, 3), each as long as their spread along it, and their mean."""
+    columns = np.ascontiguousarray(points.T, dtype=np.float64)
+    mean = columns.mean(1)
+    variances, axes = np.linalg.eigh(columns @ columns.T / len(points) - np.outer(mean, mean))
+    return compose(axes * np.sqrt(variances.clip(0)), mean)
+
+
+def skew(vectors: np.ndarray) -> np.ndarray:
+    """The matrices (..., 3, 3) that take the cross product with vectors (..., 3)."""
+    return vectors[..., [[0, 2, 1], [2, 0, 0], [1, 0, 0]]] * [[0, -1, 1], [1, 0, -1], [-1, 1, 0]]
 
 
 def rotation_angle(T: np.ndarray) -> float:
@@ -30,8 +69,9 @@ def rotation_angle(T: np.ndarray) -> float:
 
 def adjoint(T_a_b: np.ndarray) -> np.ndarray:
     """The (6, 6) map from a twist in frame b to the same twist in frame a, translation first."""
-    R, t = T_a_b[:3, :3], T_a_b[:3, 3]
-    return np.block([[R, np.cross(t, R, axisb=0, axisc=0)], [np.zeros((3, 3)), R]])
+    R, matrix = T_a_b[:3, :3], np.zeros((6, 6))
+    matrix[:3, :3], matrix[:3, 3:], matrix[3:, 3:] = R, skew(T_a_b[:3, 3]) @ R, R
+    return matrix
 
 
 def as_rigid(matrix: ArrayLike, name: str) -> np.ndarray:
@@ -41,7 +81,7 @@ def as_rigid(matrix: ArrayLike, name: str) -> np.ndarray:
         raise ValueError(f"{name} has shape {given.shape}: give a 4x4 rigid transform")
     if not np.isfinite(given).all():
         raise ValueError(f"{name} holds NaN or infinity: give a 4x4 rigid transform")
-    if len(given) == 4 and not np.allclose(given[3], [0, 0, 0, 1], atol=1e-4):
+    if len(given) == 4 and np.abs(given[3] - [0, 0, 0, 1]).max() > 1e-4:
         raise ValueError(f"{name}'s last row is {given[3]}, not 0 0 0 1: is it transposed?")
     U, stretch, Vt = np.linalg.svd(given[:3, :3])
     if np.abs(stretch - 1).max() > _ROTATION_TOLERANCE or np.linalg.det(U @ Vt) < 0:

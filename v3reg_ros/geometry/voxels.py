@@ -2,55 +2,98 @@
 
 import math
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from v3reg_ros.geometry.padding import FAR, constant, count_of, live, masked, size_of
-from v3reg_ros.geometry.sorting import live_keys, unique
-from v3reg_ros.graphs import graphed
+from v3reg_ros.runtime.kernels import Ints, Reals2, inlined, kernel
 
-_BITS = 19
 # A budget may be exceeded by this factor.
-LEEWAY = 1.1
+_LEEWAY = 1.1
+EMPTY = -1
 
 
-def voxel_keys(points: Tensor, size: Tensor | float) -> Tensor:
-    """(N,) one integer for each cell of a grid that holds points (N, 3)."""
-    x, y, z = ((points / size).floor().long() + (1 << _BITS - 1)).unbind(1)
-    return (x << 2 * _BITS) + (y << _BITS) + z
+@inlined
+def _every_third_bit(coordinate: float) -> int:
+    bits = (math.floor(coordinate) + (1 << 20)) & 0x1FFFFF
+    bits = (bits | bits << 32) & 0x1F00000000FFFF
+    bits = (bits | bits << 16) & 0x1F0000FF0000FF
+    bits = (bits | bits << 8) & 0x100F00F00F00F00F
+    bits = (bits | bits << 4) & 0x10C30C30C30C30C3
+    return (bits | bits << 2) & 0x1249249249249249
 
 
-def pool(values: Tensor, group: Tensor, groups: int) -> Tensor:
+@kernel
+def voxel_keys(points: Reals2, size: float) -> np.ndarray:
+    """(N,) the Morton code of the cell that holds each point (N, 3). Cells with near codes are near each other."""
+    keys = np.empty(len(points), np.int64)
+    for i in range(len(points)):
+        x, y, z = points[i, 0] / size, points[i, 1] / size, points[i, 2] / size
+        keys[i] = _every_third_bit(x) << 2 | _every_third_bit(y) << 1 | _every_third_bit(z)
+    return keys
+
+
+@inlined
+def hash_table(entries: int) -> np.ndarray:
+    """Empty slots, a power of two of them and at least twice the entries."""
+    slots = 2
+    while slots < 2 * entries:
+        slots *= 2
+    return np.full(slots, EMPTY, np.int32)
+
+
+@inlined
+def slot_of(key: int, table: np.ndarray, keys: np.ndarray) -> int:
+    """The slot that holds the key's index in `keys`, or the empty one that should."""
+    slot = (key ^ key >> 29) * 0x2545F4914F6CDD1D >> 32 & len(table) - 1
+    while table[slot] != EMPTY and keys[table[slot]] != key:
+        slot = slot + 1 & len(table) - 1
+    return slot
+
+
+@kernel
+def group(keys: Ints) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys (M,) as they first occur, and the index (N,) of each of the keys (N,) among them."""
+    table, distinct, index, count = hash_table(len(keys)), np.empty_like(keys), np.empty_like(keys), 0
+    for i in range(len(keys)):
+        slot = slot_of(keys[i], table, distinct)
+        if table[slot] == EMPTY:
+            table[slot], distinct[count] = count, keys[i]
+            count += 1
+        index[i] = table[slot]
+    return distinct[:count], index
+
+
+@kernel
+def pool(values: Reals2, index: Ints, groups: int) -> np.ndarray:
     """(groups, C) the mean of the values (N, C) in each group (N,)."""
-    ones = constant(1, values).expand(1, len(values))
-    sums = values.new_zeros(values.shape[1] + 1, groups).index_add_(1, group, torch.cat([values.T, ones]))
-    return (sums[:-1] / sums[-1].clamp_min(1)).T.contiguous()
+    width = values.shape[1]
+    sums, means = np.zeros((groups, width + 1)), np.empty((groups, width), values.dtype)
+    for i in range(len(values)):
+        sums[index[i], width] += 1
+        for c in range(width):
+            sums[index[i], c] += values[i, c]
+    for g in range(groups):
+        for c in range(width):
+            means[g, c] = sums[g, c] / max(sums[g, width], 1)
+    return means
 
 
-def downsample(points: Tensor, size: Tensor | float) -> tuple[Tensor, Tensor]:
-    """The mean of each occupied voxel (M, 3), in an order set by the grid, and each point's voxel (N,)."""
-    keys, voxel = unique(voxel_keys(points, size), live(points))
-    return masked(pool(points, voxel, len(keys)), live_keys(keys), FAR), voxel
+def downsample(values: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
+    """The mean (M, C) in each occupied voxel, in Morton order, and each row's voxel (N,). Rows start with x, y, z."""
+    distinct, index = group(voxel_keys(values, size))
+    rank = np.empty_like(distinct)
+    rank[distinct.argsort()] = np.arange(len(distinct))
+    voxel = rank.take(index)
+    return pool(values, voxel, len(distinct)), voxel
 
 
-def fits(count: int, fewest: int, most: int) -> bool:
-    return 0.9 * fewest <= count <= LEEWAY * most
-
-
-def fit_voxel(points: Tensor, size: float, fewest: int, most: int) -> float:
+def fit_voxel(points: np.ndarray, size: float, fewest: int, most: int) -> float:
     """The voxel size nearest to `size` that leaves about `fewest` to `most` points."""
     smallest = size / 8
     # A sparse cloud never fills more voxels, however small they get.
-    fewest = min(fewest, size_of(points) // 4)
+    fewest = min(fewest, len(points) // 4)
     for _ in range(6):
-        count = int(_occupied(points, size))
-        if fits(count, fewest, most):
+        count = len(group(voxel_keys(points, size))[0])
+        if 0.9 * fewest <= count <= _LEEWAY * most:
             break
         size = max(smallest, size * math.sqrt(count / min(max(count, fewest), most)))
     return size
-
-
-@graphed
-def _occupied(points: Tensor, size: float) -> Tensor | int:
-    keys = unique(voxel_keys(points, size), live(points))[0]
-    return count_of(live_keys(keys), len(keys))

@@ -15,8 +15,6 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from v3reg_ros.geometry.padding import constant
-from v3reg_ros.graphs import graphed
 from v3reg_ros.model.config import VisionConfig
 from v3reg_ros.runtime.device import quickest_dtype
 
@@ -47,10 +45,16 @@ def locate_backbone(name: str, path: str | Path | None = None) -> Path:
         ) from error
 
 
+def grid_of(shape: tuple[int, ...], budget: int) -> tuple[int, int]:
+    """The rows and columns of about `budget` patches that tile an image of some (height, width)."""
+    rows = min(budget, max(1, round(math.sqrt(budget * shape[0] / shape[1]))))
+    return rows, budget // rows
+
+
 def fit_to_grid(image: np.ndarray, budget: int, patch: int) -> np.ndarray:
     """An image (H, W, 3) resized to whole patches, about `budget` of them."""
-    rows = min(budget, max(1, round(math.sqrt(budget * image.shape[0] / image.shape[1]))))
-    return cv2.resize(image, (budget // rows * patch, rows * patch), interpolation=cv2.INTER_AREA)
+    rows, columns = grid_of(image.shape, budget)
+    return cv2.resize(image, (columns * patch, rows * patch), interpolation=cv2.INTER_AREA)
 
 
 class Backbone(nn.Module):
@@ -76,11 +80,7 @@ class Backbone(nn.Module):
             blank = (torch.from_numpy(_dead_leaves(seed, *grid, self.patch)) for seed in range(_BIAS_IMAGES))
             with torch.no_grad():
                 self._position_bias[grid] = torch.stack(list(map(self._tokens, blank))).mean(0)
-        return self._without_bias(torch.from_numpy(image), self._position_bias[grid])
-
-    @graphed
-    def _without_bias(self, image: Tensor, bias: Tensor) -> Tensor:
-        tokens = self._tokens(image) - bias
+        tokens = self._tokens(torch.from_numpy(image)) - self._position_bias[grid]
         return nn.functional.normalize(tokens - _CENTRING * tokens.mean((0, 1)), dim=-1)
 
     def quicken(self) -> Backbone:
@@ -96,11 +96,10 @@ class Backbone(nn.Module):
         """For when the weights have changed."""
         self._position_bias.clear()
 
-    @graphed
     def _tokens(self, image: Tensor) -> Tensor:
         weight = self.vit.patch_embed.proj.weight
         pixels = image.to(weight.device) / 255
-        mean, std = (constant(tuple(self.vit.pretrained_cfg[key]), pixels) for key in ("mean", "std"))
+        mean, std = (pixels.new_tensor(self.vit.pretrained_cfg[key]) for key in ("mean", "std"))
         batch = ((pixels - mean) / std).permute(2, 0, 1)[None].to(weight.dtype)
         (tokens,) = self.vit.forward_intermediates(batch, indices=1, norm=True, intermediates_only=True)
         return tokens[0].permute(1, 2, 0).float()

@@ -36,6 +36,9 @@ class FusionConfig(Settings):
     residual_clip: float = Field(0.1, gt=0, description="The first pose's residual is clipped here, in metres.")
     gate: bool = Field(True, description="Fuse by TACGAF's gate. Without it, an MLP takes the concatenation.")
     residual_conditioning: bool = Field(True, description="The gate sees the first pose's residual.")
+    first_pose: bool = Field(
+        False, description="Estimate that pose for each pair. Otherwise all residuals are clipped."
+    )
     residual_branch: bool = Field(True, description="The gate chooses against a geometry-only branch.")
 
 
@@ -67,6 +70,7 @@ class MatchingConfig(Settings):
     patch_size: int = Field(24, ge=4, le=128, description="Points in a superpoint's patch.")
     top_k: int = Field(4, ge=1, le=4, description="A fine match is among the best k of both its points.")
     sinkhorn_rounds: int = Field(3, ge=1, description="Rounds of optimal transport.")
+    local_poses: int = Field(0, ge=0, le=512, description="Poses from single patch pairs (LGR) that join the search.")
     max_matches: int = Field(1500, ge=3, description="Matches that the network returns.")
 
 

@@ -7,6 +7,11 @@ from torch import Tensor, nn
 GAIN = 16.0
 
 
+def gather(values: Tensor, indices: Tensor) -> Tensor:
+    """`values[indices]`, several times faster on a CPU."""
+    return values.index_select(0, indices.flatten()).view(indices.shape + values.shape[1:])
+
+
 def linear_from(weight: Tensor) -> nn.Linear:
     """A trainable layer that starts as the matrix (outputs, inputs)."""
     layer = nn.Linear(weight.shape[1], weight.shape[0])

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from v3reg_ros.geometry.padding import constant
-from v3reg_ros.geometry.projection import Projector
+from v3reg_ros.geometry.projection import Projector, bilinear_weights, projected
 
 
 @dataclass(frozen=True)
@@ -27,26 +27,26 @@ class Lifting:
     position: Tensor
 
     @classmethod
-    def build(cls, points: Tensor, grids: Sequence[Sequence[int]], projectors: Sequence[Projector]) -> Lifting:
+    def build(cls, points: np.ndarray, grids: Sequence[Sequence[int]], projectors: Sequence[Projector]) -> Lifting:
         """points: (N, 3). grids: each view's count of token rows and columns."""
-        position = points.new_zeros(len(points), 2)
-        view = torch.full_like(points[:, 0], -1, dtype=torch.long)
-        if not projectors:
-            return cls(torch.zeros_like(view)[:, None], points.new_ones(len(points), 1), view, position)
-        best = torch.zeros_like(points[:, 0])
-        rows, weights, start = [], [], 1
+        count, start = len(points), 1
+        rows, weights = (np.zeros((count, max(1, 4 * len(grids))), kind) for kind in (np.int64, np.float32))
+        view, position, (best, seen) = (
+            np.full(count, -1),
+            np.zeros((2, count), np.float32),
+            np.zeros((2, count), np.float32),
+        )
         for index, ((height, width), projector) in enumerate(zip(grids, projectors, strict=True)):
-            coordinates, _, centrality = projector.project(points)
+            x, y, _, centrality = projected(projector, points)
             visible, better = centrality > 0, centrality > best
-            patches = (coordinates + 1) / 2 * constant((width, height), points) - 0.5
-            corners, shares = _bilinear(patches, height, width)
-            rows.append((start + corners) * visible[:, None])
-            weights.append(shares * visible[:, None])
+            corners, shares = bilinear_weights(x, y, height, width)
+            columns = slice(4 * index, 4 * index + 4)
+            rows[:, columns], weights[:, columns] = (start + corners) * visible[:, None], shares * visible[:, None]
+            view, best, seen = np.where(better, index, view), np.maximum(centrality, best), seen + visible
+            position = np.where(better, [(x + 1) * (width / 2) - 0.5, (y + 1) * (height / 2) - 0.5], position)
             start += height * width
-            view, best = torch.where(better, index, view), torch.maximum(centrality, best)
-            position = torch.where(better[:, None], patches, position)
-        shares = torch.cat(weights, dim=1) + (view < 0)[:, None]
-        return cls(torch.cat(rows, dim=1), shares / shares.sum(1, keepdim=True), view, position)
+        weights[:, 0] += seen == 0
+        return cls(*map(torch.from_numpy, (rows, weights / np.maximum(seen, 1)[:, None], view, position.T)))
 
     def sample(self, table: Tensor) -> Tensor:
         """(N, C) from a table (1 + tokens, C)."""
@@ -54,18 +54,12 @@ class Lifting:
         weights = self.weights.to(table.dtype)
         return torch.nn.functional.embedding_bag(self.rows, table, per_sample_weights=weights, mode="sum")
 
-    def unit(self, tokens: Tensor) -> tuple[Lifting, Tensor]:
-        """The lifting that gives unit vectors from these tokens (tokens, C), and those vectors: 0 where unseen."""
-        lifted = self.sample(torch.nn.functional.pad(tokens.detach(), (0, 0, 1, 0)))
-        scale = torch.where(self.view < 0, 1, lifted.norm(dim=1).clamp_min(1e-6).reciprocal())[:, None]
-        return replace(self, weights=self.weights * scale), lifted.mul_(scale)
+    def unit(self, tokens: Tensor) -> Lifting:
+        """The lifting that gives unit vectors from these tokens (1 + tokens, C), wherever a view sees the point."""
+        scale = torch.where(self.view < 0, 1, self.sample(tokens.detach()).norm(dim=1).clamp_min(1e-6).reciprocal())
+        return replace(self, weights=self.weights * scale[:, None])
 
-
-def _bilinear(patches: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
-    """The four tokens (N, 4) round each of the patch coordinates (N, 2), and their weights (N, 4)."""
-    x, y = patches.T.contiguous()
-    left, top = x.floor(), y.floor()
-    columns = torch.stack([left, left + 1]).clamp_(0, width - 1)
-    rows = torch.stack([top, top + 1]).clamp_(0, height - 1)
-    shares = torch.stack([top + 1 - y, y - top])[:, None] * torch.stack([left + 1 - x, x - left])
-    return (rows[:, None] * width + columns).flatten(0, 1).T.long(), shares.flatten(0, 1).T
+    def pooled(self, groups: Tensor, tokens: int) -> Tensor:
+        """(S, 1 + tokens) the weights on the table's rows, averaged over each group of points (S, P)."""
+        rows, weights = (it.index_select(0, groups.flatten()).view(len(groups), -1) for it in (self.rows, self.weights))
+        return weights.new_zeros(len(groups), 1 + tokens).scatter_add_(1, rows, weights / groups.shape[1])

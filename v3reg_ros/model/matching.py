@@ -6,21 +6,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from v3reg_ros.geometry.neighbours import gather
-from v3reg_ros.geometry.padding import Live, indices_of, masked
-from v3reg_ros.geometry.sorting import unique
 from v3reg_ros.model.config import MatchingConfig
+from v3reg_ros.model.layers import gather
 
-# The mass of a row of padding. None at all would divide zero by zero.
-_WEIGHTLESS = 1e-12
+_SOFTNESS = 3.0  # log odds
 
 
 @dataclass(frozen=True)
 class Matches:
-    """Point matches, best first. source, target: (M,) indices. scores: (M,). patches: (M,) the patch pair.
-
-    Padding scores 0.
-    """
+    """Point matches, best first. source, target: (M,) indices. scores: (M,). patches: (M,) the patch pair."""
 
     source: Tensor
     target: Tensor
@@ -34,36 +28,52 @@ class Keys:
 
     directions: Tensor
     odds: Tensor
-    live: Live = None
 
     def take(self, indices: Tensor) -> "Keys":
         return Keys(gather(self.directions, indices), gather(self.odds, indices))
 
 
-def optimal_transport(scores: Tensor, rounds: int, rows: Live = None, columns: Live = None) -> Tensor:
-    """Sinkhorn's assignment (..., M + 1, N + 1) for scores (..., M, N), with a dustbin row and column that score 0.
+@dataclass(frozen=True)
+class Assignment:
+    """matched: (..., M, N) the mass between two points. rows: (..., M), columns: (..., N) what went to the dustbins."""
+
+    matched: Tensor
+    rows: Tensor
+    columns: Tensor
+
+
+def optimal_transport(scores: Tensor, rounds: int) -> Assignment:
+    """Sinkhorn's assignment for scores (..., M, N), with a dustbin row and column that score 0.
 
     Each point has mass 1, and each dustbin enough for all points of the other side.
     """
-    first, second = (
-        masked(scores.new_ones(length), live, _WEIGHTLESS)
-        for length, live in zip(scores.shape[-2:], (rows, columns), strict=True)
-    )
-    row_mass, column_mass = torch.cat([first, second.sum()[None]])[:, None], torch.cat([second, first.sum()[None]])
     # Scaling a kernel needs one exponential in all, where the log domain needs two a round.
-    scaled = nn.functional.pad(scores.clamp(-40, 30).exp_(), (0, 1, 0, 1), value=1.0)
-    if columns is not None:
-        scaled = scaled * column_mass.clamp_max(1)
+    kernel, (rows, columns) = scores.clamp(-40, 30).exp_(), scores.shape[-2:]
+    v = torch.ones_like(kernel[..., :1, :])
+    v_dustbin = v[..., :1]
     for _ in range(rounds):
-        scaled = scaled * (row_mass / scaled.sum(-1, keepdim=True))
-        scaled = scaled * (column_mass / scaled.sum(-2, keepdim=True))
-    return scaled
+        u = ((kernel * v).sum(-1, keepdim=True) + v_dustbin).reciprocal_()
+        u_dustbin = columns / (v.sum(-1, keepdim=True) + v_dustbin)
+        v = ((scaled := kernel * u).sum(-2, keepdim=True) + u_dustbin).reciprocal_()
+        v_dustbin = rows / (u.sum(-2, keepdim=True) + u_dustbin)
+    return Assignment(scaled * v, (u * v_dustbin)[..., 0], (u_dustbin * v)[..., 0, :])
 
 
-def gaussian_correlation(source: Tensor, target: Tensor, rows: Live = None, columns: Live = None) -> Tensor:
+def gaussian_correlation(source: Tensor, target: Tensor) -> Tensor:
     """SAGE's coarse scores (M, N) between unit features (M, C) and (N, C), normalised along both axes."""
-    correlation = masked(masked((2 * source @ target.T - 2).exp(), rows, 0).T, columns, 0).T
-    return correlation.square() / (correlation.sum(0) * correlation.sum(1, keepdim=True)).clamp_min(_WEIGHTLESS)
+    correlation = (2 * source @ target.T - 2).exp()
+    return correlation.square() / (correlation.sum(0) * correlation.sum(1, keepdim=True))
+
+
+def relative_similarity(odds: Tensor) -> Tensor:
+    """(M + 1, N + 1) how much more alike two places are than either is to the other frame at large, then zeros.
+
+    odds: (M, N). One stretch of a white wall is like any other, and says nothing.
+    """
+    scores = (odds - odds.amax()).div_(_SOFTNESS).clamp_min_(-60)
+    kernel = scores.exp()
+    scores.sub_(kernel.mean(1, keepdim=True).log_(), alpha=0.5).sub_(kernel.mean(0).log_(), alpha=0.5)
+    return nn.functional.pad(scores, (0, 1, 0, 1))
 
 
 def mutual_top_k(assignment: Tensor, k: int) -> Tensor:
@@ -93,14 +103,14 @@ class Transport(nn.Module):
         self.matchability = nn.Parameter(torch.zeros(len(centre)))
         self.rounds = rounds
 
-    def keys(self, features: Tensor, live: Live = None) -> Keys:
+    def keys(self, features: Tensor) -> Keys:
         """From features (N, C)."""
         features = features.float()
         with torch.autocast(features.device.type, enabled=False):
             shifted = features + self.centre
             directions = shifted * shifted.norm(dim=1, keepdim=True).clamp_min(1e-6).reciprocal()
             odds = features @ self.matchability - self.log_sharpness.exp() * self.dustbin / 2
-            return Keys(directions, masked(odds, live, -torch.inf), live)
+            return Keys(directions, odds)
 
     def scores(self, source: Keys, target: Keys) -> Tensor:
         """(..., M, N) the log odds of each match against the dustbin."""
@@ -108,9 +118,8 @@ class Transport(nn.Module):
             odds = source.odds[..., :, None] + target.odds[..., None, :]
             return torch.addcmul(odds, source.directions @ target.directions.mT, self.log_sharpness.exp())
 
-    def forward(self, source: Keys, target: Keys) -> Tensor:
-        """The assignment (..., M + 1, N + 1)."""
-        return optimal_transport(self.scores(source, target), self.rounds, source.live, target.live)
+    def forward(self, source: Keys, target: Keys) -> Assignment:
+        return optimal_transport(self.scores(source, target), self.rounds)
 
 
 def best_pairs(scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -129,25 +138,21 @@ class Matcher(nn.Module):
     def pair_patches(self, source: Keys, target: Keys) -> tuple[Tensor, Tensor, Tensor]:
         """The best pairs of superpoints: both indices and the score."""
         if self.gaussian:
-            scores = gaussian_correlation(source.directions, target.directions, source.live, target.live)
+            scores = gaussian_correlation(source.directions, target.directions)
             return best_pairs(scores, self.config.patch_pairs)
-        return best_pairs(self.coarse(source, target)[:-1, :-1], self.config.patch_pairs)
+        return best_pairs(self.coarse(source, target).matched, self.config.patch_pairs)
 
     def forward(self, coarse: tuple[Keys, Keys], fine: tuple[Keys, Keys], patches: tuple[Tensor, Tensor]) -> Matches:
         """Match the source's and target's superpoints, then the points of their patches (S, P)."""
         first, second, coarse_scores = self.pair_patches(*coarse)
         source, target = gather(patches[0], first), gather(patches[1], second)
-        assignment = self.fine(fine[0].take(source), fine[1].take(target))[:, :-1, :-1].contiguous()
-        # Ties aside, each row has `top_k` at most.
-        mutual, size = mutual_top_k(assignment, self.config.top_k).view(-1), assignment.shape[-1]
-        entry, live = indices_of(mutual, len(mutual) // size * self.config.top_k)
-        pair = entry // assignment[0].numel()
-        scores = masked(assignment.view(-1)[entry] * (coarse_scores / coarse_scores[0])[pair], live, 0)
+        assignment = self.fine(fine[0].take(source), fine[1].take(target)).matched
+        pair, row, column = mutual_top_k(assignment, self.config.top_k).nonzero().unbind(1)
+        scores = assignment[pair, row, column] * (coarse_scores / coarse_scores[0])[pair]
         # Patches overlap, so one match can come from several pairs of them.
-        rows, columns = len(fine[0].odds), len(fine[1].odds)
-        keys, match = unique(source.view(-1)[entry // size] * columns + target[pair, entry % size], live)
+        columns = len(fine[1].odds)
+        keys, match = (source[pair, row] * columns + target[pair, column]).unique(return_inverse=True)
         best = scores.new_zeros(len(keys)).scatter_reduce_(0, match, scores, "amax")
         origin = torch.full_like(keys, len(first)).scatter_reduce_(0, match, pair, "amin")
         best, order = best.topk(min(self.config.max_matches, len(best)))
-        keys = keys[order].clamp_max_(rows * columns - 1)
-        return Matches(keys // columns, keys % columns, best.clamp_max(1), origin[order])
+        return Matches(keys[order] // columns, keys[order] % columns, best.clamp_max(1), origin[order])

@@ -1,71 +1,80 @@
 """V3Reg from tokens and points to matches (section 2.2.1)."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from v3reg_ros.geometry.batched import inverse
-from v3reg_ros.geometry.consensus import consistent_poses, squared_errors
-from v3reg_ros.geometry.neighbours import gather, nearest
-from v3reg_ros.geometry.padding import larger, live, masked
-from v3reg_ros.geometry.projection import Projector
-from v3reg_ros.geometry.surface import Surface
-from v3reg_ros.graphs import graphed
-from v3reg_ros.model import descriptor
+from v3reg_ros.geometry import descriptor
+from v3reg_ros.geometry.se3 import invert, procrustes
 from v3reg_ros.model.config import ModelConfig
 from v3reg_ros.model.experts import SEMANTIC_NEIGHBOURS, Router
 from v3reg_ros.model.kpconv import KPConvFPN
-from v3reg_ros.model.layers import GAIN
+from v3reg_ros.model.layers import GAIN, gather
+from v3reg_ros.model.lgr import local_poses, refit
 from v3reg_ros.model.lifting import Lifting
-from v3reg_ros.model.matching import Keys, Matcher, Matches, Transport, best_pairs
+from v3reg_ros.model.matching import Keys, Matcher, Matches, Transport, best_pairs, relative_similarity
 from v3reg_ros.model.pyramid import Pyramid
 from v3reg_ros.model.tacgaf import SHAPE_SCALE, TACGAF, Streams, clipped_residual
-from v3reg_ros.model.transformer import Layout, Transformer
+from v3reg_ros.model.transformer import Layout, Positions, Transformer
+from v3reg_ros.runtime.threads import both
 
 _FIRST_POSE_MATCHES = 128
-_FIRST_POSE_HYPOTHESES = 12
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """All that the network knows of a frame before it has the tokens. fine, coarse: KPConv's, unless it takes those."""
+
+    fine: Tensor | None
+    coarse: Tensor | None
+    positions: Positions
 
 
 @dataclass(frozen=True)
 class Features:
-    """All that the network knows of one frame alone.
+    """All that the network knows of one frame alone. points, patches, centres, superpoints, voxel: the pyramid's.
 
-    points: (N, 3). kept: (N,) their indices in the surface. patches: (S, P).
-    superpoints: (S, 6) with normals, `spacing` metres apart. shape: their geometry-only keys, for the first pose.
+    shape: the superpoints' geometry-only keys, for the first pose. routing: (S, blocks, experts) probabilities.
+    coarse, fine: the superpoints' fused features and the points' keys, or their streams if a first pose will gate them.
+    descriptor: (C,) the direction of the mean token on the points; 0 if no view sees any.
     """
 
     points: Tensor
-    kept: Tensor
     patches: Tensor
+    centres: Tensor
     superpoints: Tensor
-    spacing: float
+    voxel: float
     shape: Keys | None
-    layout: Layout
-    fine: Streams
-    coarse: Streams
+    positions: Positions
+    routing: Tensor | None
+    coarse: Streams | Tensor
+    fine: Streams | Keys
+    descriptor: Tensor
 
     @property
     def experts(self) -> Tensor | None:
         """(N,) the expert of each point's nearest superpoint in the first block. None without experts."""
-        if self.layout.routing is None:
+        if self.routing is None:
             return None
-        return self.layout.routing[:, 0].argmax(1)[nearest(self.points, self.superpoints[:, :3], 1)[1][:, 0]]
+        return self.routing[:, 0].argmax(1)[torch.cdist(self.points, self.superpoints[:, :3]).argmin(1)]
 
 
 @dataclass(frozen=True)
-class Odds:
-    """The log odds that any of the source's kept points match any of the target's."""
+class Comparison:
+    """All that the network says of a pair. poses: (H, 4, 4) by LGR. similarity: the places' `relative_similarity`.
 
-    transport: Transport
+    keys: both frames' points'. Their product times `sharpness`, plus their odds, is the log odds of a match.
+    """
+
+    matches: Matches
+    poses: Tensor
+    similarity: Tensor
     keys: tuple[Keys, Keys]
-    kept: tuple[Tensor, Tensor]
-
-    def __call__(self, first: Tensor, second: Tensor) -> Tensor:
-        """(..., M, N) for indices (..., M) and (..., N) in the surfaces."""
-        rows, columns = torch.searchsorted(self.kept[0], first), torch.searchsorted(self.kept[1], second)
-        return self.transport.scores(self.keys[0].take(rows), self.keys[1].take(columns))
+    sharpness: Tensor
 
 
 class V3Reg(nn.Module):
@@ -76,7 +85,7 @@ class V3Reg(nn.Module):
         self.config = config
         self.visual_width = visual_width
         sage, semantic_width = config.sage, config.sage.given_width or visual_width
-        typical = GAIN * descriptor.typical(config.kpconv.axes)
+        typical = GAIN * torch.tensor(descriptor.typical(config.kpconv.axes))
 
         def centre(width: int) -> Tensor:
             return nn.functional.pad(typical, (0, width - len(typical)))
@@ -93,118 +102,104 @@ class V3Reg(nn.Module):
         if config.fusion.gate and config.fusion.residual_conditioning:
             self.shape_matcher = Transport(centre(config.kpconv.output), 0.02, 0.8, 1)
 
-    def encode(
-        self,
-        surface: Surface,
-        tokens: Callable[[], Sequence[Tensor]],
-        projectors: Sequence[Projector],
-        semantics: Tensor | None = None,
-    ) -> tuple[Features, Tensor]:
-        """A frame's features, and the direction (C,) of the mean token on its kept points: 0 if no view sees any.
-
-        tokens: gives (rows, columns, C) for each view, and is asked late, since the backbone may still run.
-        semantics: (M, C) a row for each of the surface's points.
-        """
-        pyramid = Pyramid.build(surface, self.config.kpconv, self.config.matching.patch_size)
-        shapes = None if self.config.sage.kpconv else self.kpconv(pyramid, None)
-        return self._lift_and_embed(pyramid, tuple(tokens()), tuple(projectors), semantics, shapes)
-
-    @graphed
-    def _lift_and_embed(
-        self,
-        pyramid: Pyramid,
-        grids: Sequence[Tensor],
-        projectors: Sequence[Projector],
-        semantics: Tensor | None,
-        shapes: tuple[Tensor, Tensor] | None,
-    ) -> tuple[Features, Tensor]:
-        lifting = Lifting.build(pyramid.points, [grid.shape[:2] for grid in grids], projectors)
-        semantics = None if semantics is None else gather(semantics, pyramid.kept)
-        features, visual = self.embed(pyramid, lifting, grids, semantics, shapes)
-        return features, nn.functional.normalize(masked(visual, live(pyramid.points), 0).sum(0), dim=0)
+    def shapes(self, pyramid: Pyramid, lifting: Lifting) -> Shapes:
+        """The work that can run beside the backbone."""
+        centre, spacing = pyramid.patches[:, 0], self.config.kpconv.spacing * pyramid.voxel
+        points, normals = pyramid.superpoints.chunk(2, dim=1)
+        position = lifting.position[centre] if lifting.rows.shape[1] > 1 else None
+        fine, coarse = (None, None) if self.config.sage.kpconv else self.kpconv(pyramid, None)
+        layout = Layout(points / spacing, normals, lifting.view[centre], position)
+        return Shapes(fine, coarse, self.transformer.positions(layout))
 
     def embed(
-        self,
-        pyramid: Pyramid,
-        lifting: Lifting,
-        tokens: Sequence[Tensor],
-        semantics: Tensor | None,
-        shapes: tuple[Tensor, Tensor] | None = None,
-    ) -> tuple[Features, Tensor]:
-        """The learned half of `encode`, and the unit tokens (N, C) of the pyramid's points.
+        self, pyramid: Pyramid, lifting: Lifting, shapes: Shapes, tokens: Sequence[Tensor], semantics: Tensor | None
+    ) -> Features:
+        """tokens: (rows, columns, C) for each view. semantics: (N, C) for the pyramid's points, where they are given."""
+        table = torch.cat([pyramid.points.new_zeros(1, self.visual_width), *(grid.flatten(0, 1) for grid in tokens)])
+        unit, per_pair = lifting.unit(table), self.config.fusion.first_pose and self.shape_matcher is not None
+        semantics = self._semantics(semantics)
+        if semantics is None and (self.router or self.config.sage.kpconv):
+            semantics = unit.sample(table.detach())
+        fine_shape, coarse_shape = shapes.fine, shapes.coarse
+        if fine_shape is None or coarse_shape is None:
+            fine_shape, coarse_shape = self.kpconv(pyramid, semantics)
 
-        semantics: (N, C) for those points. shapes: KPConv's, if it has run.
-        """
-        table = torch.cat([pyramid.points.new_zeros(0, self.visual_width), *(grid.flatten(0, 1) for grid in tokens)])
-        unit, visual = lifting.unit(table)
-        semantics = self._semantics(visual, semantics)
-        fine_shape, coarse_shape = shapes or self.kpconv(pyramid, semantics)
-        centre, spacing = pyramid.patches[:, 0], self.config.kpconv.spacing * pyramid.voxel
-        layout = Layout(
-            points=pyramid.superpoints[:, :3] / spacing,
-            normals=pyramid.superpoints[:, 3:],
-            view=lifting.view[centre],
-            position=lifting.position[centre] if tokens else None,
-            routing=self.router(pyramid.pool(semantics, SEMANTIC_NEIGHBOURS)) if self.router else None,
-            live=live(pyramid.superpoints),
-        )
-        # Each superpoint's weights on the table's rows: its points' weights, averaged over its patch.
-        rows, weights = (gather(values, pyramid.patches).flatten(1) for values in (unit.rows, unit.weights))
-        pooling = weights.new_zeros(len(rows), 1 + len(table)).scatter_add_(1, rows, weights / pyramid.patches.shape[1])
+        def fine() -> Streams | Keys:
+            streams = self.fine_fusion.prepare(fine_shape, table[1:], unit.sample)
+            return streams if per_pair else self._fine_keys(streams, None)
+
+        def coarse() -> tuple[Streams | Tensor, Tensor]:
+            pooling = unit.pooled(pyramid.patches, len(table) - 1)
+            streams = self.coarse_fusion.prepare(coarse_shape, table[1:], pooling.matmul)
+            mean = table.new_zeros(len(table)).index_add_(0, unit.rows.flatten(), unit.weights.flatten()) @ table
+            return streams if per_pair else self.coarse_fusion(streams, None), nn.functional.normalize(mean, dim=0)
+
+        points, (superpoints, place) = both(fine, coarse)
         return Features(
-            points=pyramid.points,
-            kept=pyramid.kept,
-            patches=pyramid.patches,
-            superpoints=pyramid.superpoints,
-            spacing=spacing,
-            shape=self.shape_matcher.keys(coarse_shape, layout.live) if self.shape_matcher else None,
-            layout=layout,
-            fine=self.fine_fusion.prepare(fine_shape, table, unit.sample),
-            coarse=self.coarse_fusion.prepare(coarse_shape, table, pooling.matmul),
-        ), visual
+            *(pyramid.points, pyramid.patches, pyramid.centres, pyramid.superpoints, pyramid.voxel),
+            shape=self.shape_matcher.keys(coarse_shape) if self.shape_matcher else None,
+            positions=shapes.positions,
+            routing=self.router(pyramid.pool(semantics, SEMANTIC_NEIGHBOURS)) if self.router else None,
+            coarse=superpoints,
+            fine=points,
+            descriptor=place,
+        )
 
     @torch.no_grad()
-    def first_pose(self, source: Features, target: Features) -> Tensor | None:
-        """T_init (4, 4), from the superpoints' geometry alone, if the gate takes a residual. It is often wrong."""
-        if self.shape_matcher is None or source.shape is None or target.shape is None:
-            return None
-        first, second, _ = best_pairs(self.shape_matcher(source.shape, target.shape)[:-1, :-1], _FIRST_POSE_MATCHES)
-        a, b = gather(source.superpoints, first), gather(target.superpoints, second)
-        spacing = larger(source.spacing, target.spacing)
-        poses = consistent_poses(a, b, _FIRST_POSE_HYPOTHESES, spacing / 2)
-        return gather(poses, (squared_errors(poses, a[:, :3], b[:, :3]) < spacing**2).sum(1).argmax())
+    def first_pose(self, source: Features, target: Features) -> Tensor:
+        """T_init (4, 4), from the superpoint matches that keep their lengths, by geometry alone. It is often wrong."""
+        assert self.shape_matcher is not None
+        first, second, _ = best_pairs(self.shape_matcher(source.shape, target.shape).matched, _FIRST_POSE_MATCHES)
+        a, b = source.superpoints[first, :3], target.superpoints[second, :3]
+        spacing = self.config.kpconv.spacing * max(source.voxel, target.voxel)
+        compatible = ((torch.cdist(a, a) - torch.cdist(b, b)).abs() < spacing / 2).float()
+        shared = compatible @ compatible * compatible
+        return procrustes(a, b, shared[shared.sum(1).argmax(0, keepdim=True)] ** 4, torch.linalg)[0]
 
-    def describe(self, source: Features, target: Features) -> tuple[tuple[Keys, Keys], tuple[Keys, Keys]]:
-        """The keys of both frames' superpoints, then of both frames' points."""
-        residuals: tuple[Tensor | None, Tensor | None] = (None, None)
-        with torch.autocast(source.points.device.type, enabled=False):
-            if (T := self.first_pose(source, target)) is not None:
-                clip = self.config.fusion.residual_clip
-                residuals = (
-                    clipped_residual(T, source.points, target.points, clip),
-                    clipped_residual(inverse(T), target.points, source.points, clip),
-                )
-        source_coarse, source_fine = self._fuse(source, residuals[0])
-        target_coarse, target_fine = self._fuse(target, residuals[1])
-        a, b = self.transformer(source_coarse, target_coarse, (source.layout, target.layout))
-        coarse, fine = self.matcher.coarse.keys, self.matcher.fine.keys
-        return (coarse(a, source.layout.live), coarse(b, target.layout.live)), (fine(source_fine), fine(target_fine))
+    def fuse(self, source: Features, target: Features) -> tuple[tuple[Tensor, Tensor], tuple[Keys, Keys]]:
+        """Both frames' superpoint features, then the keys of both frames' points."""
+        if isinstance(source.coarse, Streams):
+            with torch.autocast(source.points.device.type, enabled=False):
+                T = self.first_pose(source, target)
+            (a, p), (b, q) = self._gated(source, T, target), self._gated(target, invert(T), source)
+            return (a, b), (p, q)
+        return (source.coarse, target.coarse), (source.fine, target.fine)  # type: ignore[return-value]
 
-    def match(self, source: Features, target: Features) -> tuple[Matches, Odds]:
-        """Matches between the surfaces' points, and the odds of any others."""
-        coarse, fine = self.describe(source, target)
-        found = self.matcher(coarse, fine, (source.patches, target.patches))
-        odds = Odds(self.matcher.fine, fine, (source.kept, target.kept))
-        return Matches(source.kept[found.source], target.kept[found.target], found.scores, found.patches), odds
+    def attend(self, source: Features, target: Features, fused: tuple[Tensor, Tensor]) -> tuple[Keys, Keys]:
+        """The keys of both frames' superpoints."""
+        routing = (
+            None if source.routing is None or target.routing is None else torch.cat([source.routing, target.routing])
+        )
+        a, b = self.transformer(*fused, (source.positions, target.positions), routing)
+        return self.matcher.coarse.keys(a), self.matcher.coarse.keys(b)
 
-    def _fuse(self, frame: Features, residual: Tensor | None) -> tuple[Tensor, Tensor]:
-        pooled = None if residual is None else gather(residual, frame.patches).mean(1)
-        return self.coarse_fusion(frame.coarse, pooled), self.fine_fusion(frame.fine, residual)
+    def match(self, source: Features, target: Features) -> Comparison:
+        fused, fine = self.fuse(source, target)
+        found, similarity = both(
+            lambda: self.matcher(self.attend(source, target, fused), fine, (source.patches, target.patches)),
+            lambda: relative_similarity(
+                self.matcher.fine.scores(fine[0].take(source.centres), fine[1].take(target.centres))
+            ),
+        )
+        poses = source.points.new_zeros(0, 4, 4)
+        if count := self.config.matching.local_poses:
+            matched = gather(source.points, found.source), gather(target.points, found.target), found.scores
+            poses = refit(local_poses(*matched, found.patches, count), *matched, 2 * max(source.voxel, target.voxel), 1)
+        return Comparison(found, poses, similarity, fine, self.matcher.fine.log_sharpness.exp())
 
-    def _semantics(self, visual: Tensor, given: Tensor | None) -> Tensor:
+    def _gated(self, frame: Features, T: Tensor, other: Features) -> tuple[Tensor, Keys]:
+        with torch.autocast(frame.points.device.type, enabled=False):
+            residual = clipped_residual(T, frame.points, other.points, self.config.fusion.residual_clip)
+        coarse = self.coarse_fusion(frame.coarse, gather(residual, frame.patches).mean(1))
+        return coarse, self._fine_keys(frame.fine, residual)
+
+    def _fine_keys(self, streams: Streams | Keys, residual: Tensor | None) -> Keys:
+        return self.matcher.fine.keys(self.fine_fusion(streams, residual))
+
+    def _semantics(self, given: Tensor | None) -> Tensor | None:
         wanted = self.config.sage.given_width
         if wanted is None and given is None:
-            return visual
+            return None
         if wanted is None:
             raise ValueError("the frame has semantics, but the network takes none: set model.sage.given_width")
         if given is None or given.shape[1] != wanted:

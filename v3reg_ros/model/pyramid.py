@@ -1,25 +1,32 @@
-"""The points that the network runs on, at growing spacings."""
+"""The points that the network runs on, at growing spacings: the geometry kernels' arrays, as tensors."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import torch
-from torch import Tensor, nn
+import numpy as np
+from torch import Tensor, from_numpy, nn
 
-from v3reg_ros.geometry.linalg import identity
-from v3reg_ros.geometry.neighbours import gather, nearest
-from v3reg_ros.geometry.padding import constant, indices_of, live, masked, trim, within
+from v3reg_ros.geometry import descriptor
+from v3reg_ros.geometry.influence import AXES, influences
+from v3reg_ros.geometry.neighbours import Neighbours, nearest
 from v3reg_ros.geometry.surface import Surface
-from v3reg_ros.geometry.voxels import downsample, pool
-from v3reg_ros.graphs import graphed, together
-from v3reg_ros.model import descriptor
+from v3reg_ros.geometry.voxels import downsample
 from v3reg_ros.model.config import KPConvConfig
-from v3reg_ros.model.neighbourhood import Neighbourhood, PointPairs
 
 _FEWEST_ABOVE_GROUND = 32
-# For each fine point; the second over the squared spacing.
-_USUAL_MIDDLE, _USUAL_COARSE = 0.5, 3.0
+# In voxels, up to this many points. That leaves a few hundred places, and each can be compared with each.
+_PLACE_SPACING, _PLACE_POINTS = 2.5, 2600
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """What a convolution needs. indices: (Q, k) the nearest points. starts, columns, values: their `influences`."""
+
+    indices: Tensor
+    starts: Tensor
+    columns: Tensor
+    values: Tensor
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,7 @@ class Pyramid:
     stages: finest first. The last three hold the matched points, a middle stage and the superpoints.
     points: (N, 3), `voxel` metres apart. kept: (N,) their indices in the surface. shape: (N, C) their descriptors.
     superpoints: (S, 6) with normals. patches: (S, P) the points nearest each, nearest first.
+    centres: (G,) the point that stands for each of some evenly spread places. place: (N,) that of each point.
     """
 
     voxel: float
@@ -49,104 +57,82 @@ class Pyramid:
     shape: Tensor
     superpoints: Tensor
     patches: Tensor
+    centres: Tensor
+    place: Tensor
 
     @classmethod
     def build(cls, surface: Surface, config: KPConvConfig, patch_size: int) -> Pyramid:
-        levels = _Levels.of(surface, config)
-        middle = trim(levels.middle, _USUAL_MIDDLE * len(levels.fine))
-        coarse = trim(levels.coarse, _USUAL_COARSE * len(levels.fine) / config.spacing**2)
-        levels = replace(levels, middle=middle, coarse=coarse, grandparent=levels.grandparent[: len(middle)])
-        return cls._of(surface, levels, config, patch_size)
+        voxel, k, up = surface.voxel, config.neighbours, _up(surface)
 
-    @classmethod
-    @graphed
-    def _of(cls, surface: Surface, levels: _Levels, config: KPConvConfig, patch_size: int) -> Pyramid:
-        voxel, kept, fine, middle, coarse = surface.voxel, levels.kept, levels.fine, levels.middle, levels.coarse
-        parent, grandparent = within(levels.parent, middle), within(levels.grandparent, coarse)
-        up = _up(surface)
+        def near(
+            queries: np.ndarray, cloud: np.ndarray, spacing: float, known: Neighbours | None = None
+        ) -> Neighbourhood:
+            found, radius = known or nearest(queries, cloud, k), config.radius * spacing * voxel
+            sparse = influences(queries, cloud, *found, radius, AXES.index(config.axes), up)
+            return Neighbourhood(*map(from_numpy, (found.indices, *sparse)))
 
-        def pairs(queries: Tensor, cloud: Tensor, spacing: float) -> PointPairs:
-            return PointPairs.find(queries, cloud, config.neighbours, config.radius * spacing * voxel)
-
-        def near(queries: Tensor, cloud: Tensor, spacing: float) -> Neighbourhood:
-            return pairs(queries, cloud, spacing).neighbourhood(config.axes, up)
-
+        # Ground rings move with the sensor, so they vote for "no motion".
+        keep = ~surface.ground | (np.count_nonzero(~surface.ground) < _FEWEST_ABOVE_GROUND)
+        kept = np.flatnonzero(keep)
+        points = surface.points.take(kept, 0)
+        fine = np.hstack([points, surface.normals.take(kept, 0)])
+        middle, parent = _thin(fine, 2 * voxel)
+        coarse, grandparent = _thin(middle, config.spacing * voxel)
+        among_fine = (
+            surface.neighbours if surface.neighbours.indices.shape == (len(fine), k) else nearest(fine, fine, k)
+        )
+        among_middle, radius = nearest(middle, middle, k), config.radius * voxel
+        shape = descriptor.describe((fine, *among_fine, radius), (middle, *among_middle, 2 * radius), parent)
+        if config.axes == "upright":
+            heights = points @ up - _ground_level(surface, middle[:, :3], up)[parent]
+            shape = np.hstack([shape, descriptor.describe_height(heights / np.float32(voxel))])
         finer: tuple[Stage, ...] = ()
         below = None
         if len(config.widths) == 4:
-            dense = torch.cat([surface.dense, gather(surface.normals, surface.parent)], dim=1)
-            dense = gather(dense, indices_of(levels.keep[surface.parent])[0])
-            finer = (Stage(near(dense, dense, 0.5), None, nearest(dense[:, :3], fine[:, :3], 1)[1][:, 0]),)
+            dense = np.hstack([surface.dense, surface.normals[surface.parent]])[keep[surface.parent]]
+            finer = (Stage(near(dense, dense, 0.5), None, from_numpy(nearest(dense, fine, 1).indices[:, 0])),)
             below = near(fine, dense, 0.5)
-        points = fine[:, :3].contiguous()
-
-        def described() -> tuple[Tensor, Neighbourhood, Neighbourhood]:
-            if surface.neighbours and surface.neighbours[1].shape[1] == config.neighbours:
-                fine_pairs = PointPairs.of(fine, fine, *surface.neighbours, config.radius * voxel)
-            else:
-                fine_pairs = pairs(fine, fine, 1)
-            middle_pairs = pairs(middle, middle, 2)
-            shape = descriptor.describe(fine_pairs, middle_pairs, parent)
-            return shape, fine_pairs.neighbourhood(config.axes, up), middle_pairs.neighbourhood(config.axes, up)
-
-        (shape, around_fine, around_middle), (below_middle, patches), top = together(
-            described,
-            lambda: (near(middle, fine, 1), nearest(coarse[:, :3], points, patch_size)[1]),
-            lambda: Stage(near(coarse, coarse, config.spacing), near(coarse, middle, config.spacing / 2), None),
+        stages = (
+            Stage(near(fine, fine, 1, among_fine), below, from_numpy(parent)),
+            Stage(near(middle, middle, 2, among_middle), near(middle, fine, 1), from_numpy(grandparent)),
+            Stage(near(coarse, coarse, config.spacing), near(coarse, middle, config.spacing / 2), None),
         )
-        stages = Stage(around_fine, below, parent), Stage(around_middle, below_middle, grandparent), top
-        if config.axes == "upright":
-            heights = points @ up - gather(_ground_level(surface, middle[:, :3], up), parent)
-            shape = torch.cat([shape, descriptor.describe_height(heights / voxel)], dim=1)
-        return cls(voxel, finer + stages, points, kept, shape, coarse, patches)
+        arrays = points, kept, shape, coarse, nearest(coarse, fine, patch_size).indices, *_places(points, voxel)
+        return cls(voxel, finer + stages, *map(from_numpy, arrays))
 
     def pool(self, features: Tensor, count: int | None = None) -> Tensor:
         """(S, C) the mean of the points' features (N, C) over each patch, or over its nearest `count` points."""
-        return nn.functional.embedding_bag(self.patches[:, :count], features, mode="mean")
+        return mean_of(features, self.patches[:, :count])
 
 
-@dataclass(frozen=True)
-class _Levels:
-    """fine, middle, coarse: points with normals. keep: (N,) bool, and kept: indices, of the surface's that are fine."""
-
-    keep: Tensor
-    kept: Tensor
-    fine: Tensor
-    middle: Tensor
-    coarse: Tensor
-    parent: Tensor
-    grandparent: Tensor
-
-    @classmethod
-    @graphed
-    def of(cls, surface: Surface, config: KPConvConfig) -> _Levels:
-        rows = live(surface.points)
-        # Ground rings move with the sensor, so they vote for "no motion".
-        above = masked(~surface.ground, rows, False)
-        keep = masked(above | (above.sum() < _FEWEST_ABOVE_GROUND), rows, False)
-        kept = indices_of(keep)[0]
-        fine = gather(torch.cat([surface.points, surface.normals], dim=1), kept)
-        middle, parent = _thin(fine, 2 * surface.voxel)
-        coarse, grandparent = _thin(middle, config.spacing * surface.voxel)
-        return cls(keep, kept, fine, middle, coarse, parent, grandparent)
+def mean_of(features: Tensor, indices: Tensor) -> Tensor:
+    """(Q, C) over each row of the indices (Q, k). On a CPU, only a bag's sum has a quick path."""
+    return nn.functional.embedding_bag(indices, features, mode="sum") / indices.shape[1]
 
 
-def _thin(oriented: Tensor, spacing: float) -> tuple[Tensor, Tensor]:
-    points, parent = downsample(oriented[:, :3], spacing)
-    return torch.cat([points, nn.functional.normalize(pool(oriented[:, 3:], parent, len(points)), dim=1)], 1), parent
+def _thin(oriented: np.ndarray, spacing: float) -> tuple[np.ndarray, np.ndarray]:
+    means, parent = downsample(oriented, spacing)
+    means[:, 3:] /= np.linalg.norm(means[:, 3:], axis=1, keepdims=True) + 1e-12
+    return means, parent
 
 
-def _up(surface: Surface) -> Tensor:
+def _places(points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray]:
+    means, place = downsample(points, _PLACE_SPACING * voxel * max(1, len(points) / _PLACE_POINTS) ** 0.5)
+    # The mean of a place with a corner in it lies off the surface, so its nearest point stands for it.
+    return nearest(means, points, 1).indices[:, 0], place
+
+
+def _up(surface: Surface) -> np.ndarray:
     """(3,) the ground's normal. With no ground, the working frame's own up."""
-    total = surface.ground.to(surface.normals) @ surface.normals
-    return nn.functional.normalize(total + constant((0, -1e-3, 0), total), dim=0)
+    total = surface.ground @ surface.normals + np.float32([0, -1e-3, 0])
+    return total / np.linalg.norm(total)
 
 
-def _ground_level(surface: Surface, points: Tensor, up: Tensor) -> Tensor:
+def _ground_level(surface: Surface, points: np.ndarray, up: np.ndarray) -> np.ndarray:
     """(N,) how high the ground lies under points (N, 3).
 
     It is the lowest of several ground points, because where the road is hidden the lowest leaves pass for ground.
     """
-    ground = gather(surface.points, indices_of(surface.ground | ~surface.ground.any())[0])
-    flatten = identity(3, up) - up[:, None] * up
-    return gather(ground @ up, nearest(points @ flatten, ground @ flatten, 8)[1]).amin(1)
+    ground = surface.points[surface.ground | ~surface.ground.any()]
+    flatten = np.eye(3, dtype=np.float32) - np.outer(up, up)
+    return (ground @ up)[nearest(points @ flatten, ground @ flatten, 8).indices].min(1)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from v3reg_ros.geometry.batched import apply
-from v3reg_ros.geometry.neighbours import nearest
-from v3reg_ros.model import descriptor
+from v3reg_ros.geometry import descriptor
+from v3reg_ros.geometry.se3 import apply
 from v3reg_ros.model.config import ModelConfig
 from v3reg_ros.model.layers import GAIN, linear_from, zero_linear
 
@@ -18,7 +17,8 @@ SHAPE_SCALE = 3.0**0.5
 
 def clipped_residual(T: Tensor, points: Tensor, other: Tensor, clip: float) -> Tensor:
     """Eq. 6 and 7: (N,) from 0 to 1, how far the first pose leaves points (N, 3) from the other cloud (M, 3)."""
-    return nearest(apply(T, points), other, 1, clip)[0][:, 0].clamp_max(clip) / clip
+    nearest = [other[torch.cdist(some, other).argmin(1)] for some in apply(T, points).split(1024)]
+    return (apply(T, points) - torch.cat(nearest)).norm(dim=1).clamp_max(clip) / clip
 
 
 @dataclass(frozen=True)
@@ -73,13 +73,13 @@ class TACGAF(nn.Module):
         return Streams(gate_input, projected, on_geometry(self.W_r.weight, self.W_r.bias))
 
     def forward(self, streams: Streams, residual: Tensor | None) -> Tensor:
-        """Eq. 9 and 11: fused features (N, width), given each point's clipped residual (N,)."""
+        """Eq. 9 and 11: fused features (N, width), given each point's clipped residual (N,), by default 1."""
         hidden = streams.gate_input
         if hidden is None or self.gate_output is None:
             return 0.5 * streams.projected
-        if residual is not None and self.gate_residual is not None:
-            hidden = torch.addcmul(hidden, residual[:, None], self.gate_residual)
+        if self.gate_residual is not None:
+            hidden = hidden + (self.gate_residual if residual is None else residual[:, None] * self.gate_residual)
         gate = self.gate_output(hidden.relu()).sigmoid_()
         if streams.geometric is None:
             return gate * streams.projected
-        return torch.addcmul(streams.geometric, gate, streams.projected - streams.geometric)
+        return streams.geometric.lerp(streams.projected, gate)

@@ -1,13 +1,11 @@
 """Self- and cross-attention over superpoints, with 2D and 3D positions (eq. 12 and 13)."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from v3reg_ros.geometry.padding import Live
 from v3reg_ros.model.config import TransformerConfig
 from v3reg_ros.model.experts import Experts
 from v3reg_ros.model.layers import zero_linear
@@ -18,24 +16,16 @@ _PAIR_HIDDEN = 8
 
 @dataclass(frozen=True)
 class Layout:
-    """Where a frame's superpoints are, and what they are.
+    """Where a frame's superpoints are.
 
     points: (S, 3) in units of their spacing. normals: (S, 3).
     view: (S,) the image that shows each, or -1. position: (S, 2) there, in patches; None with no image.
-    routing: (S, blocks, experts) the router's probabilities, where there are experts.
     """
 
     points: Tensor
     normals: Tensor
     view: Tensor
     position: Tensor | None
-    routing: Tensor | None
-    live: Live = None
-
-    @property
-    def absence(self) -> Tensor | None:
-        """(S,) what attention adds to its scores so as to pass over the padding."""
-        return None if self.live is None else self.live.to(self.points).log()
 
 
 @dataclass(frozen=True)
@@ -60,6 +50,14 @@ class Rotary:
         return torch.addcmul(features * self.cos, features.roll(features.shape[-1] // 2, -1), self.sin)
 
 
+@dataclass(frozen=True)
+class Positions:
+    """A layout as self-attention takes it. bias: (blocks, heads, S, S), the 3D term."""
+
+    rotary: Rotary | None
+    bias: Tensor | None
+
+
 def pair_descriptors(layout: Layout) -> Tensor:
     """r_ij (4, S, S): log distance, and the cosines between the two normals and the line that joins them."""
     points, normals = layout.points, layout.normals
@@ -81,10 +79,8 @@ def attend_within(q: Tensor, k: Tensor, v: Tensor, rotary: Rotary | None, bias: 
     return (scores if bias is None else scores.add_(bias)).softmax(-1) @ v
 
 
-def attend_across(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
-    """bias: (S',) for each key."""
-    mask = None if bias is None else bias.view(1, 1, 1, -1)
-    return nn.functional.scaled_dot_product_attention(q[None], k[None], v[None], mask)[0]
+def attend_across(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return nn.functional.scaled_dot_product_attention(q[None], k[None], v[None])[0]
 
 
 class Attention(nn.Module):
@@ -135,35 +131,27 @@ class Transformer(nn.Module):
         self.leave = nn.Sequential(nn.LayerNorm(config.width), zero_linear(config.width, width))
         self.geometric = GeometricTerm(config.blocks, config.heads) if config.geometric else None
 
-    def forward(self, source: Tensor, target: Tensor, layouts: tuple[Layout, Layout]) -> tuple[Tensor, Tensor]:
-        """Superpoint features (S, width) of both frames, updated."""
+    def positions(self, layout: Layout) -> Positions:
+        rotary = None
+        if layout.position is not None and self.config.rope:
+            rotary = Rotary.build(layout.position, layout.view, self.config.width // self.config.heads)
+        return Positions(rotary, self.geometric(layout) if self.geometric else None)
+
+    def forward(
+        self, source: Tensor, target: Tensor, positions: tuple[Positions, Positions], routing: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Superpoint features (S, width) of both frames, updated. routing: (S + S', blocks, experts) probabilities."""
         both, counts = torch.cat([source, target]), [len(source), len(target)]
-        rotaries = [self._rotary(layout) for layout in layouts]
-        biases = [self._biases(layout) for layout in layouts]
-        routings = [layout.routing for layout in layouts if layout.routing is not None]
         features = self.enter(both)
         for block in range(self.config.blocks):
             within, across = cast(Attention, self.within[block]), cast(Attention, self.across[block])
-            frames = zip(within.project(features, counts), rotaries, biases, strict=True)
-            attended = [attend_within(q, k, v, rotary, bias[block]) for (q, k, v), rotary, bias in frames]
+            attended = [
+                attend_within(q, k, v, own.rotary, None if own.bias is None else own.bias[block])
+                for (q, k, v), own in zip(within.project(features, counts), positions, strict=True)
+            ]
             features = within.update(features, attended, None)
             a, b = across.project(features, counts)
-            attended = [
-                attend_across(a[0], b[1], b[2], layouts[1].absence),
-                attend_across(b[0], a[1], a[2], layouts[0].absence),
-            ]
-            features = across.update(features, attended, torch.cat(routings)[:, block] if routings else None)
+            attended = [attend_across(a[0], b[1], b[2]), attend_across(b[0], a[1], a[2])]
+            features = across.update(features, attended, None if routing is None else routing[:, block])
         source, target = (both + self.leave(features)).split(counts)
         return source, target
-
-    def _biases(self, layout: Layout) -> Sequence[Tensor | None]:
-        """For each block's self-attention."""
-        if self.geometric is None:
-            return [layout.absence] * len(self.within)
-        term = self.geometric(layout)
-        return (term if layout.absence is None else term + layout.absence).unbind()
-
-    def _rotary(self, layout: Layout) -> Rotary | None:
-        if layout.position is None or not self.config.rope:
-            return None
-        return Rotary.build(layout.position, layout.view, self.config.width // self.config.heads)

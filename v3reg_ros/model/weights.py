@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,7 +17,7 @@ from v3reg_ros.runtime.outputs import written_whole
 
 FORMAT = "v3reg-weights 1"
 # These change how the weights are used, and not what they mean.
-_RUN_TIME = ("matching.", "vision.tokens", "fusion.residual_clip", "kpconv.neighbours")
+_RUN_TIME = ("matching.", "vision.tokens", "fusion.residual_clip", "fusion.first_pose", "kpconv.neighbours")
 _BACKBONE = "backbone."
 
 
@@ -73,6 +74,12 @@ def load_weights(network: V3Reg, path: Path, backbone: nn.Module | None = None) 
     for name, tensor in tensors.items():
         targets[name].copy_(tensor)
     return tuned
+
+
+def digest_of(network: V3Reg) -> str:
+    """Names the network's weights."""
+    values = (tensor.cpu().numpy().tobytes() for _, tensor in sorted(network.state_dict().items()))
+    return hashlib.sha256(b"".join(values)).hexdigest()[:16]
 
 
 def flatten_settings(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -2,28 +2,45 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-import torch
-from pydantic import Field, ValidationError
-from torch import Tensor
+import numpy as np
+from pydantic import Field
 
 from v3reg_ros.runtime.settings import Settings
 
 SHIPPED = Path(__file__).parent / "calibrations"
+_NAMES_OF_VERSION_1 = {
+    "camera": "with_image",
+    "blind": "without_image",
+    "bare": "without_origin",
+    "alike": "similar",
+    "tone": "luminance",
+    "hue": "chroma",
+    "violating": "violation",
+    "marks": "patches",
+    "twin": "alias",
+    "lead": "margin",
+    "sway": "predicted_rmse",
+}
 
 
 class Linear(Settings):
-    """A weighted sum of cues, by name."""
+    """A weighted sum of features, by name."""
 
     weights: dict[str, float]
     bias: float = 0.0
 
-    def __call__(self, cues: Mapping[str, Tensor]) -> Tensor:
-        values = torch.stack([cues[name] for name in self.weights], dim=-1)
-        return values @ values.new_tensor(list(self.weights.values())) + self.bias
+    def __call__(self, features: Mapping[str, np.ndarray]) -> np.ndarray:
+        return np.array([features[name] for name in self.weights]).T.dot(list(self.weights.values())).T + self.bias
+
+    def probability(self, features: Mapping[str, np.ndarray]) -> np.ndarray:
+        """With the sum as log odds."""
+        return np.exp(-np.logaddexp(0, -self(features)))
 
 
 class Noise(Settings):
@@ -33,6 +50,10 @@ class Noise(Settings):
     shrink: float
     translation: float
     rotation: float
+
+    @property
+    def values(self) -> np.ndarray:
+        return np.array([self.scale, self.shrink, self.translation, self.rotation])
 
 
 class Coefficients(Settings):
@@ -50,12 +71,13 @@ class Coefficients(Settings):
 
 
 class Calibration(Settings):
-    """camera: for two frames with usable images. blind: without. bare: where a sensor's position is unknown."""
+    """Coefficients for each of `pair.KINDS`. weights: the digest of the network that they were fitted for, if known."""
 
-    version: Literal[1]
-    camera: Coefficients
-    blind: Coefficients
-    bare: Coefficients
+    version: Literal[2]
+    weights: str | None
+    with_image: Coefficients
+    without_image: Coefficients
+    without_origin: Coefficients
 
 
 def load_calibration(name: str) -> Calibration:
@@ -64,6 +86,10 @@ def load_calibration(name: str) -> Calibration:
     if not path.is_file():
         raise ValueError(f"there is no calibration '{name}': choose indoor or outdoor, or give a JSON file")
     try:
-        return Calibration.model_validate_json(path.read_text(encoding="utf-8-sig"))
-    except ValidationError as error:
-        raise ValueError(f"{path} is not a calibration of version 1: write one with `v3reg calibrate`") from error
+        stored = json.loads(path.read_bytes())
+        if stored["version"] == 1:
+            renamed = re.sub("[a-z]+", lambda word: _NAMES_OF_VERSION_1.get(word[0], word[0]), json.dumps(stored))
+            stored = json.loads(renamed) | {"version": 2, "weights": None}
+        return Calibration.model_validate(stored)
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not a calibration of version 1 or 2: write one with `v3reg calibrate`") from error

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from v3reg_ros.geometry.batched import apply, skew
+from v3reg_ros.geometry.se3 import skew
 
 # Rotations are weighed against translations at this distance, in voxels.
 _LEVER = 10.0
@@ -21,29 +20,32 @@ class Uncertainty:
 
     shape: (H, 6, 6) the inverse information of a twist about the overlap's `centre` (H, 3), in the target's axes.
     weakest: (H,) the information in the least constrained direction, per squared voxel.
-    sway: (H,) the RMS distance, in voxels, by which errors of that shape move the source's points.
+    predicted_rmse: (H,) in voxels, by which errors of that shape move the source's points.
     """
 
-    shape: Tensor
-    centre: Tensor
-    weakest: Tensor
-    sway: Tensor
+    shape: np.ndarray
+    centre: np.ndarray
+    weakest: np.ndarray
+    predicted_rmse: np.ndarray
 
     @classmethod
-    def of(cls, T: Tensor, information: Tensor, centre: Tensor, points: Tensor, voxel: float) -> Uncertainty:
-        """T: (H, 4, 4). information: (H, 6, 6). points: (N, 3) of the source."""
-        units = information.new_tensor([voxel] * 3 + [1 / _LEVER] * 3)
-        strengths, axes = torch.linalg.eigh(information * units * units[:, None])
-        strengths, axes = strengths.clamp_min(_LEAST), axes * units[:, None]
-        shape = axes / strengths[:, None] @ axes.mT
-        turning = -skew(apply(T, points[:: len(points) // 64 + 1]) - centre[:, None])
-        motion = torch.cat([torch.eye(3, device=T.device).expand_as(turning), turning], dim=-1).flatten(1, 2)
-        sway = ((motion.mT @ motion * shape).sum((1, 2)) / turning.shape[1]).sqrt() / voxel
-        return cls(shape, centre, strengths[:, 0], sway)
+    def of(
+        cls, T: np.ndarray, information: np.ndarray, centre: np.ndarray, extent: np.ndarray, voxel: float
+    ) -> Uncertainty:
+        """T: (H, 4, 4). information: (H, 6, 6). extent: (4, 4) of the source's points."""
+        units = np.array([voxel] * 3 + [1 / _LEVER] * 3)
+        strengths, axes = np.linalg.eigh(information * units * units[:, None])
+        strengths, axes = np.maximum(strengths, _LEAST), axes * units[:, None]
+        shape = axes / strengths[:, None] @ axes.swapaxes(1, 2)
+        # A twist turns the points' three main axes, and both turns and shifts their mean.
+        levers = (T @ extent)[:, :3].swapaxes(1, 2) - extent[3, :, None] * centre[:, None]
+        shifted = np.broadcast_to(extent[3, :, None, None] * np.eye(3), (len(T), 4, 3, 3))
+        motion = np.concatenate([shifted, -skew(levers)], axis=-1).reshape(len(T), 12, 6)
+        return cls(shape, centre, strengths[:, 0], np.sqrt((motion @ shape * motion).sum((1, 2))) / voxel)
 
 
-def sized(shape: Tensor, area: Tensor, voxel: Tensor, noise: Tensor) -> Tensor:
+def sized(shape: np.ndarray, area: np.ndarray, voxel: np.ndarray | float, noise: np.ndarray) -> np.ndarray:
     """Covariances (..., 6, 6) for overlaps of some area (...), given `calibration.Noise`'s four numbers."""
     scale, shrink, translation, rotation = noise
-    floor = torch.stack([translation * voxel, rotation.expand_as(voxel)], dim=-1).repeat_interleave(3, dim=-1)
-    return (scale * (area + 1) ** -shrink)[..., None, None] * shape + floor.square().diag_embed()
+    floor = np.multiply.outer(np.square(translation * voxel), np.diag([1, 1, 1, 0, 0, 0]))
+    return (scale * (area + 1) ** -shrink)[..., None, None] * shape + floor + np.diag([0, 0, 0, 1, 1, 1]) * rotation**2

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from v3reg_ros.config import PoseConfig
 from v3reg_ros.pose.calibration import Calibration, Coefficients
+from v3reg_ros.pose.constants import DENSE_POINTS, PROMISING
 from v3reg_ros.pose.judgement import Verdict, judge, judge_tracked
 from v3reg_ros.pose.pair import Pair
-from v3reg_ros.pose.search import Candidates, Ranking, examine, follow, propose, rematch, shortlist
+from v3reg_ros.pose.search import Ranking, examine, propose, rematch, settle, shortlist
 from v3reg_ros.registration import Reason
 from v3reg_ros.runtime.stopwatch import Stopwatch
-
-_PROMISING = 0.03  # confidence
 
 
 @dataclass(frozen=True)
@@ -26,38 +24,36 @@ class Estimator:
     calibration: Calibration
     voxel: float
 
-    def estimate(self, pair: Pair, prior: Tensor | None, watch: Stopwatch) -> Verdict:
-        """The best pose that the matches, and a prior (4, 4), lead to."""
-        fitted = self.coefficients(pair)
-        return self.search(pair, prior, watch, lambda step, _, cues: getattr(fitted, step)(cues))[1]
+    def estimate(self, pair: Pair, prior: np.ndarray | None, watch: Stopwatch, rank: Ranking | None = None) -> Verdict:
+        """The best pose that the matches, and a prior (4, 4), lead to. rank: in place of the calibration's."""
+        config, fitted = self.config, self.coefficients(pair)
+        rank = rank or (lambda step, _, features: getattr(fitted, step)(features))
 
-    def search(self, pair: Pair, prior: Tensor | None, watch: Stopwatch, rank: Ranking) -> tuple[Candidates, Verdict]:
-        """The same under a ranking that may take notes, with the last round's candidates."""
-
-        def decide(finalists: Tensor) -> tuple[Candidates, Verdict]:
+        def decide(finalists: np.ndarray) -> Verdict:
             with watch.stage("refine"):
-                found = examine(finalists, pair, 2 * self.config.finalists)
+                found = examine(finalists, pair, max(500, DENSE_POINTS // len(finalists)))
             with watch.stage("judge"):
-                return found, judge(found, pair, self.coefficients(pair), self.config.min_confidence, self.voxel)
+                return judge(found, pair, fitted, config.min_confidence, self.voxel)
 
         with watch.stage("propose"):
-            proposed = propose(pair, self.config)
+            proposed = propose(pair, config)
         with watch.stage("shortlist"):
-            finalists = shortlist(proposed, pair, rank, self.config, prior)
-        found, verdict = decide(finalists)
-        for _ in range(self.config.rematch):
-            if verdict.reason is Reason.ACCEPTED or verdict.confidence < _PROMISING:
+            finalists = shortlist(proposed, pair, rank, config, prior)
+        verdict = decide(finalists)
+        for _ in range(config.rematch):
+            if verdict.reason is Reason.ACCEPTED or verdict.confidence < PROMISING:
                 break
             with watch.stage("rematch"):
-                finalists = shortlist(rematch(pair, verdict.ranked, self.config), pair, rank, self.config)
-            # The earlier finalists stay, or a pose would gain confidence by losing its rivals.
-            found, verdict = decide(torch.cat([verdict.ranked[: self.config.finalists], finalists]))
-        return found, verdict
+                finalists = shortlist(rematch(pair, verdict.ranked, config), pair, rank, config)
+            # The earlier finalists stay, or a pose would gain confidence by losing its runners-up.
+            verdict = decide(np.concatenate([verdict.ranked[: config.finalists], finalists]))
+        return verdict
 
-    def follow(self, pair: Pair, prior: Tensor, watch: Stopwatch) -> Verdict:
+    def follow(self, pair: Pair, prior: np.ndarray, watch: Stopwatch) -> Verdict:
         """The pose that a prior (4, 4) refines to, with no matches."""
+        points = min(DENSE_POINTS, len(pair.source.dense.points) // 2)
         with watch.stage("refine"):
-            found = follow(prior, pair)
+            found = examine(settle(prior[None], pair, points // 2, 4), pair, points)
         with watch.stage("judge"):
             return judge_tracked(found, pair, self.coefficients(pair), self.config.min_confidence)
 

@@ -1,66 +1,129 @@
-"""Poses proposed from matches."""
+"""Poses from matches that are mostly wrong, by the lengths and angles that a rigid motion keeps."""
+
+import math
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from v3reg_ros.config import PoseConfig
-from v3reg_ros.geometry.batched import procrustes, separation
-from v3reg_ros.geometry.consensus import consistent_poses, squared_errors
-from v3reg_ros.geometry.sorting import unique
-from v3reg_ros.graphs import together
-from v3reg_ros.pose.pair import Pair
-
-PATCH_POSES = 12
+from v3reg_ros.geometry.se3 import procrustes
+from v3reg_ros.geometry.vectors import at, dot, move, rows_of, sub
+from v3reg_ros.geometry.voxels import voxel_keys
+from v3reg_ros.pose.constants import CONSENSUS_BEND, CONSENSUS_GROUP
+from v3reg_ros.runtime.kernels import Doubles2, Doubles3, Floats, Floats2, Ints, Ints2, kernel
 
 
-def patch_poses(source: Tensor, target: Tensor, scores: Tensor, patches: Tensor, count: int) -> Tensor:
-    """LGR's local step: a pose (H, 4, 4) from each of the `count` patch pairs whose matches score most.
+def consistent_poses(source: np.ndarray, target: np.ndarray, count: int, tolerance: float) -> np.ndarray:
+    """Up to `count` poses (H, 4, 4), each from one match and those that share most compatible matches with it.
 
-    source, target: (M, 3) matched points. scores: (M,). patches: (M,) the patch pair of each match.
+    source, target: (M, 6) matched points and their normals, best first.
     """
-    labels, group = unique(patches)
-    best = scores.new_zeros(len(labels)).index_add_(0, group, scores).topk(min(count, len(labels))).indices
-    return procrustes(source, target, (group == best[:, None]) * scores)
+    # The best matches are the seeds, but those come last that repeat a better one's two places.
+    places = voxel_keys(source, 2 * tolerance) * 0x2545F491 ^ voxel_keys(target, 2 * tolerance)
+    repeats = np.ones(len(source), bool)
+    repeats[np.unique(places, return_index=True)[1]] = False
+    seeds = repeats.argsort(kind="stable")[:count]
+    graph = _compatibility(np.ascontiguousarray(source.T), np.ascontiguousarray(target.T), tolerance)
+    shared = _second_order(graph, seeds)
+    members = np.argsort(-shared)[:, :CONSENSUS_GROUP].copy()
+    weights = np.c_[np.ones(len(seeds)), _leading(graph, members, shared)]
+    members = np.c_[seeds, members]
+
+    def tips(oriented: np.ndarray) -> np.ndarray:
+        """Both ends of each normal, so that the fit also holds when the points lie along a line."""
+        points, normals = oriented[:, :3], 2 * tolerance * oriented[:, 3:]
+        return np.hstack([points + normals, points - normals]).take(members, 0).reshape(len(seeds), -1, 3)
+
+    return procrustes(tips(source), tips(target), weights.repeat(2, axis=1))
 
 
-def refit(T: Tensor, source: Tensor, target: Tensor, scores: Tensor, radius: float, rounds: int) -> Tensor:
-    """LGR's global step: fit each pose (H, 4, 4) again to all matches that it brings within the radius."""
-    for _ in range(rounds):
-        inliers = squared_errors(T, source, target).lt_(radius**2)
-        T = torch.where(inliers.sum(1)[:, None, None] >= 3, procrustes(source, target, inliers * scores), T)
-    return T
+@kernel
+def _compatibility(source: Floats2, target: Floats2, tolerance: float) -> np.ndarray:
+    """(M, M) 1 where two matches can both be right. source, target: (6, M)."""
+    count, tolerance_, bend = source.shape[1], np.float32(tolerance), np.float32(CONSENSUS_BEND)
+    graph, a, b = np.empty((count, count), np.float32), source.T, target.T
+    for i in range(count):
+        p, n, q, m = at(a, i), at(a, i, 3), at(b, i), at(b, i, 3)
+        for j in range(count):
+            u, v = sub(at(a, j), p), sub(at(b, j), q)
+            here, there = math.sqrt(dot(u, u)), math.sqrt(dot(v, v))
+            kept = (abs(here - there) < tolerance_) & (abs(dot(n, at(a, j, 3)) - dot(m, at(b, j, 3))) < bend)
+            # Matches that are neighbours agree whatever the pose, so they say nothing about it.
+            graph[i, j] = kept & (here + there > np.float32(3) * tolerance_)
+    return graph
 
 
-def local_to_global(source: Tensor, target: Tensor, scores: Tensor, patches: Tensor, radius: float) -> Tensor:
-    """The papers' estimator: the patch pose with most inliers, refitted five times. Returns (4, 4)."""
-    poses = patch_poses(source, target, scores, patches, 512)
-    best = squared_errors(poses, source, target).lt_(radius**2).sum(1).argmax()
-    return refit(poses[best][None], source, target, scores, radius, 5)[0]
+@kernel
+def _second_order(graph: Floats2, seeds: Ints) -> np.ndarray:
+    """(H, M) for each match that is compatible with a seed, how many are compatible with both."""
+    shared = np.zeros((len(seeds), len(graph)), np.float32)
+    for h in range(len(seeds)):
+        for i in range(len(graph)):
+            if graph[seeds[h], i]:
+                count = np.float32(0)
+                for j in range(len(graph)):
+                    count += graph[seeds[h], j] * graph[i, j]
+                shared[h, i] = count
+    return shared
 
 
-def consensus_poses(pair: Pair, config: PoseConfig) -> Tensor:
-    """Poses (H, 4, 4) from the best matches alone, which need no planes: by consistency, and by patch."""
-    source, target, scores, patches = (
-        it[: config.matches] for it in (pair.first, pair.second, pair.scores, pair.patches)
-    )
+@kernel
+def _leading(graph: Floats2, members: Ints2, shared: Floats2) -> np.ndarray:
+    """(H, n) weights up to 1 that single out each group's largest clique, by replicator dynamics."""
+    size = members.shape[1]
+    weights, pull, local = np.empty(members.shape), np.empty(size), np.empty((size, size))
+    for h in range(len(members)):
+        for i in range(size):
+            weights[h, i] = shared[h, members[h, i]] + 1e-3
+            for j in range(size):
+                local[i, j] = graph[members[h, i], members[h, j]]
+        for _ in range(4):
+            largest = 0.0
+            for i in range(size):
+                total = 1e-6
+                for j in range(size):
+                    total += local[i, j] * weights[h, j]
+                pull[i] = weights[h, i] * total
+                largest = max(largest, pull[i])
+            for i in range(size):
+                weights[h, i] = pull[i] / largest
+    return weights
 
-    def by_patch() -> Tensor:
-        local = patch_poses(source[:, :3], target[:, :3], scores, patches, PATCH_POSES)
-        return refit(local, source[:, :3], target[:, :3], scores, 2 * pair.voxel, 1)
 
-    return torch.cat(
-        together(lambda: consistent_poses(source, target, config.consensus_poses, 1.3 * pair.voxel), by_patch)
-    )
+@kernel
+def inliers(
+    T: Doubles3, source: Floats2, target: Floats2, scores: Floats, radius: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """How many matches each pose (H, 4, 4) brings within a radius, and their share of all the scores (M,)."""
+    counts, support, pairs = np.empty(len(T)), np.empty(len(T)), np.empty((6, len(scores)), np.float32).T
+    total = 1e-20
+    for i in range(len(scores)):
+        total += scores[i]
+        for axis in range(3):
+            pairs[i, axis], pairs[i, axis + 3] = source[i, axis], target[i, axis]
+    for h in range(len(T)):
+        rows, count, weight = rows_of(T[h]), np.float32(0), np.float32(0)
+        for i in range(len(scores)):
+            error = sub(move(rows, at(pairs, i)), at(pairs, i, 3))
+            inside = np.float32(dot(error, error) < np.float32(radius**2))
+            count, weight = count + inside, weight + inside * scores[i]
+        counts[h], support[h] = count, weight / total
+    return counts, support
 
 
-def best_distinct(T: Tensor, extent: Tensor, apart: float, count: int) -> Tensor:
-    """Indices of up to `count` of the ranked poses, each `apart` from all better ones by `separation`."""
-    free = np.ones(len(T), bool)
-    distinct = (separation(T, extent) >= apart).numpy()
-    chosen: list[int] = []
-    for index in range(len(T)):
-        if free[index] and len(chosen) < count:
-            chosen.append(index)
-            free &= distinct[index]
-    return torch.tensor(chosen, dtype=torch.long, device=T.device)
+def signatures(T: np.ndarray, extent: np.ndarray) -> np.ndarray:
+    """(H, 12) as far from each other as the RMS distance between where the poses put points of some extent."""
+    return (T[:, :3] @ extent).reshape(len(T), 12)
+
+
+@kernel
+def best_distinct(poses: Doubles2, apart: float, most: int) -> np.ndarray:
+    """Indices of up to `most` ranked poses, given as `signatures`, each `apart` from all the better ones."""
+    chosen, count = np.empty(most + 1, np.int64), 0
+    for h in range(len(poses)):
+        chosen[count], distinct = h, count < most
+        for better in chosen[:count]:
+            square = 0.0
+            for c in range(12):
+                square += (poses[h, c] - poses[better, c]) ** 2
+            distinct &= square >= apart**2
+        count += distinct
+    return chosen[:count]

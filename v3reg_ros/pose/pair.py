@@ -1,72 +1,88 @@
-"""Two scenes and the matches between them."""
+"""Two scenes, and all that the network says of them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from v3reg_ros.pose.directions import Alignment
-from v3reg_ros.pose.likeness import Likeness
 from v3reg_ros.pose.scene import Scene
+from v3reg_ros.runtime.kernels import Floats, Floats2, Ints
 
-KINDS = ("camera", "blind", "bare")
-_VOTING_MATCHES, _MATCH_WEIGHT = 1200, 0.7
+KINDS = ("with_image", "without_image", "without_origin")
+
+
+class Places(NamedTuple):
+    """A few hundred evenly spread places among a surface's points that the network ran on, which leave out the ground.
+
+    centres: (G,) the point that stands for each. place: (N,) that of each point, or G. row: (N,) each point's key.
+    kept: (n,) each key's point.
+    """
+
+    centres: Ints
+    place: Ints
+    row: Ints
+    kept: Ints
+
+    @classmethod
+    def of(cls, count: int, kept: np.ndarray, centres: np.ndarray, place: np.ndarray) -> Places:
+        """From a pyramid's arrays, for a surface of `count` points."""
+        places = cls(kept[centres], np.full(count, len(centres)), np.zeros(count, np.int64), kept)
+        places.place[kept], places.row[kept] = place, np.arange(len(kept))
+        return places
+
+
+class Description(NamedTuple):
+    """One frame's points as the network matches them. keys: (n, C) unit vectors. bias: (n,) log odds."""
+
+    places: Places
+    keys: Floats2
+    bias: Floats
+
+
+class Similarity(NamedTuple):
+    """table: (G + 1, G' + 1) how much more alike two places are than either is to the other frame at large.
+
+    Two points' log odds of matching are `sharpness` times the product of their keys, plus their biases.
+    """
+
+    table: Floats2
+    source: Description
+    target: Description
+    sharpness: float
 
 
 @dataclass(frozen=True)
 class Pair:
     """first, second: (M, 6) the matched points with normals, best first. scores, patches: (M,).
-    Padding scores 0, and its second point is far away. likeness: None while tracking.
-    voxel: the scale of every tolerance.
+    local_poses: (H, 4, 4) from single patches. While tracking, all of these are empty.
     """
 
     source: Scene
     target: Scene
-    first: Tensor
-    second: Tensor
-    scores: Tensor
-    patches: Tensor
-    likeness: Likeness | None
-    voxel: float
-
-    @classmethod
-    def of(
-        cls,
-        source: Scene,
-        target: Scene,
-        first: Tensor,
-        second: Tensor,
-        scores: Tensor,
-        patches: Tensor,
-        likeness: Likeness | None,
-    ) -> Pair:
-        return cls(source, target.as_target, first, second, scores, patches, likeness, max(source.voxel, target.voxel))
+    first: np.ndarray
+    second: np.ndarray
+    scores: np.ndarray
+    patches: np.ndarray
+    local_poses: np.ndarray
+    similarity: Similarity
 
     @classmethod
     def unmatched(cls, source: Scene, target: Scene) -> Pair:
-        none = source.oriented[:0]
-        return cls.of(source, target, none, none, none[:, 0], none[:, 0].long(), None)
+        none, indices = np.zeros((0, 6), np.float32), np.zeros(0, np.int64)
+        blank = Description(Places(*[indices] * 4), none, none[:, 0])
+        similarity = Similarity(none, blank, blank, 0.0)
+        return cls(source, target.as_target, none, none, none[:, 0], indices, np.zeros((0, 4, 4)), similarity)
+
+    @property
+    def voxel(self) -> float:
+        """The scale of every tolerance."""
+        return max(self.source.voxel, self.target.voxel)
 
     @property
     def kind(self) -> str:
         """Which of `KINDS` of evidence there is, and so which coefficients weigh it."""
-        if not (self.source.located and self.target.located):
-            return "bare"
-        return "camera" if self.source.pictures and self.target.pictures else "blind"
-
-    def alignment(self, T: Tensor, width: float) -> Alignment:
-        return Alignment.of(T, self.source.directions, self.target.directions, width)
-
-    @cached_property
-    def ballots(self) -> tuple[Tensor, Tensor, Tensor]:
-        """All that may vote for a translation: source and target points with normals (n, 6), and weights (n,)."""
-        assert self.likeness is not None
-        best = (self.first, self.second, torch.full_like(self.scores, _MATCH_WEIGHT))
-        first, second, weights = (
-            torch.cat([sure[:_VOTING_MATCHES], loose])
-            for sure, loose in zip(best, self.likeness.lookalikes(), strict=True)
-        )
-        return first, second, weights
+        if not (self.source.has_origin and self.target.has_origin):
+            return "without_origin"
+        return "with_image" if self.source.pictures and self.target.pictures else "without_image"

@@ -1,151 +1,196 @@
-"""Gauss-Newton on distance to the surface, brightness and plane directions together, for many poses at once."""
+"""Gauss-Newton on distance to the surface, intensity and plane directions together.
+
+Twists are about the centre of the overlap, in the target's axes, translation first.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import partial
+import math
+from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from v3reg_ros.geometry.batched import rotation, turn_about
-from v3reg_ros.geometry.channels import columns, cross, dot, move
-from v3reg_ros.geometry.linalg import solve
-from v3reg_ros.geometry.padding import constant
-from v3reg_ros.graphs import is_padded, together
-from v3reg_ros.pose.pair import Pair
-from v3reg_ros.pose.scene import Layer, Surfels
-
-_FACING = 0.7  # cosine
-_GAP_NOISE = 0.25  # voxels
-_DETAIL_NOISE = 0.05  # log brightness
-_DIRECTION_NOISE = 0.035  # radians
-_DIRECTION_WEIGHT = 40.0  # for each point
-# Residuals fade from this many times their noise, so that a person walking through has no pull.
-_LAST_SLACK = 1.5
-_DAMPING = 0.3
-_LEVER = 20.0  # voxels, at which a turn is weighed against a shift
-
-
-@dataclass(frozen=True)
-class Residuals:
-    """Each point's gap to the surface, and its change of brightness, over their noise. values, weights: (2, H, n).
-
-    own, other: (3, 2, H, n) their derivatives in the point's position, as the source and the target each give it.
-    mean: that of the two. lever: (3, 1, H, n) from the overlap's `centre` (H, 3).
-    """
-
-    values: Tensor
-    weights: Tensor
-    own: Tensor
-    other: Tensor
-    mean: Tensor
-    lever: Tensor
-    centre: Tensor
-
-    @classmethod
-    def of(cls, T: Tensor, source: _Source, target: Layer, slack: float) -> Residuals:
-        moved = (T[:, :3] @ source.vectors).view(len(T), 3, 3, -1).permute(1, 2, 0, 3)
-        position, own = moved[:, 0], moved[:, 1:]
-        found = target.take(target.lookup(position), color=False)
-        other = found.data[3:9].unflatten(0, (2, 3)).transpose(0, 1) * source.precision
-        offset, mean = position - found.position, own.lerp(other, 0.5)
-        usable = dot(offset, offset).lt_(source.reach).mul_(dot(own[:, 0], found.normal).gt_(source.facing))
-        values = dot(mean, offset[:, None])
-        values[1].add_(found.detail - source.detail, alpha=1 / _DETAIL_NOISE)
-        weights = torch.addcmul(constant(1, T), values, values, value=slack**-2).reciprocal_()
-        weights[1].square_().mul_(found.seen).mul_(source.seen)
-        weights = weights * (usable * weights[0])
-        centre = (position * usable).sum(-1, keepdim=True).div_(usable.sum(-1, keepdim=True).clamp_min_(1))
-        return cls(values, weights, own, other, mean, (position - centre)[:, None], centre[..., 0].T)
-
-    def products(self, left: Tensor, right: Tensor) -> Tensor:
-        """(H, 7, 7) the weighted products of two Jacobians, in a twist about the centre, translation first.
-
-        left, right: derivatives (3, 2, H, n) in position. The residuals themselves are the seventh row of each.
-        """
-
-        def jacobian(direction: Tensor) -> Tensor:
-            rows = direction, cross(self.lever, direction), self.values[None]
-            return torch.cat([it.permute(2, 0, 1, 3) for it in rows], dim=1)
-
-        first = jacobian(left)
-        second = first if right is left else jacobian(right)
-        return (first * self.weights.transpose(0, 1)[:, None]).flatten(2) @ second.flatten(2).mT
+import v3reg_ros.pose.constants as c
+from v3reg_ros.geometry.vectors import (
+    Vector,
+    add,
+    at,
+    cross,
+    dot,
+    move,
+    norm,
+    put,
+    rotate,
+    rows_of,
+    scale,
+    sub,
+    unit,
+    vector,
+)
+from v3reg_ros.geometry.voxels import EMPTY
+from v3reg_ros.pose.manhattan import Directions, alignment
+from v3reg_ros.pose.scene import Layer, partner, spread
+from v3reg_ros.runtime.kernels import Doubles3, Ints2, inlined, kernel
 
 
-@dataclass(frozen=True)
-class _Source:
-    """What stays the same from step to step. precision: (2, 1, 1) one over each residual's noise.
+class Problem(NamedTuple):
+    """A layer of each frame, and their planes' directions."""
 
-    vectors: (H, 4, 3n) homogeneous positions, then normals and gradients times their precision.
-    reach, facing: the largest squared distance to a partner, and the least product with its normal.
-    """
-
-    vectors: Tensor
-    detail: Tensor
-    seen: Tensor
-    precision: Tensor
-    reach: float
-    facing: float
-
-    @classmethod
-    def of(cls, surfels: Surfels, target: Layer, voxel: float) -> _Source:
-        data, gap = surfels.data, 1 / (_GAP_NOISE * voxel)
-        scales = (constant((1, 0, 1 / _DETAIL_NOISE), data) + constant((0, 1, 0), data) * gap)[:, None]
-        vectors = data[:9].unflatten(0, (3, 3)).permute(2, 1, 0, 3) * scales
-        ones = constant(((1,), (0,), (0,)), data).expand_as(vectors[:, :1])
-        vectors = torch.cat([vectors, ones], dim=1).flatten(2)
-        return cls(vectors, surfels.detail, surfels.seen, scales[1:, None], (2 * target.spacing) ** 2, _FACING * gap)
+    source: Layer
+    target: Layer
+    source_directions: Directions
+    target_directions: Directions
+    voxel: float
 
 
-def near_overlap(T: Tensor, source: Layer, target: Layer, candidates: int, count: int) -> Surfels:
-    """For each pose, `count` source surfels spread over where it meets the target: (15, H, count)."""
-    pool = source.sample(candidates)
-    squares = target.nearest(move(T, columns(source.surfels[:3], pool)))[1]
-    near = squares.lt_((3 * target.spacing) ** 2).add_(1e-3).cumsum(1)
-    wanted = (torch.arange(count, device=T.device) + 0.5) / count * near[:, -1:]
-    return source.take(pool[torch.searchsorted(near, wanted).clamp_max(len(pool) - 1)])
+@kernel
+def near_overlap(T: Doubles3, source: Layer, target: Layer, candidates: int, count: int) -> np.ndarray:
+    """(H, count) for each pose, source points spread over where it meets the target. Some may come twice."""
+    candidates, (points, theirs, field) = (
+        min(candidates, len(source.points)),
+        (source.points, target.points, target.field),
+    )
+    chosen, near = np.empty((len(T), count), np.int64), np.empty(candidates + 1, np.int64)
+    for h in range(len(T)):
+        rows, found = rows_of(T[h]), 0
+        for rank in range(candidates):
+            near[found] = i = spread(rank, candidates, len(points))
+            found += partner(theirs, field, target.spacing, move(rows, at(points, i)), 3.0) != EMPTY
+        for rank in range(count):
+            chosen[h, rank] = near[spread(rank, count, found)] if found else spread(rank, count, len(points))
+    return chosen
 
 
+@kernel
 def refine(
-    T: Tensor, pair: Pair, surfels: Surfels, target: Layer, steps: int, first_slack: float, settled: float = 0.0
-) -> Tensor:
-    """Improve poses (H, 4, 4), each on its own source surfels (15, H, n).
+    start: Doubles3, problem: Problem, chosen: Ints2, steps: int, first_scale: float, informed: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Improve poses (H, 4, 4), each on its own source points (H, n), while the robust kernel's scale shrinks.
 
-    settled: stop after a step of fewer voxels than this. A graph cannot, and takes all its steps.
+    Returns them, and if `informed` what an average point says about each (H, 6, 6), and the overlaps' centres (H, 3).
     """
-    source, weight = _Source.of(surfels, target, pair.voxel), _DIRECTION_WEIGHT * surfels.data.shape[-1]
-    damping = _DAMPING * (constant((1, 1, 1, 0, 0, 0), T) / pair.voxel**2 + constant((0, 0, 0, 25, 25, 25), T))
+    T, information, centres = start.copy(), np.zeros((len(start), 6, 6)), np.zeros((len(start), 3))
+    jacobians, system = np.empty((2, 7, 2 * chosen.shape[1]), np.float32), np.empty((6, 7))
+    for h in range(len(T)):
+        step = 0
+        while step < steps + informed:
+            last = step == steps
+            scale_ = c.LAST_SCALE if last else first_scale + (c.LAST_SCALE - first_scale) * step / max(1, steps - 1)
+            centre = _from_points(system, T[h], problem, chosen[h], scale_, last, jacobians)
+            _from_planes(system, T[h], problem, c.DIRECTION_NOISE * scale_, c.DIRECTION_WEIGHT * chosen.shape[1])
+            step += 1
+            if last:
+                put(centres[h], centre)
+                for i in range(6):
+                    for j in range(6):
+                        information[h, i, j] = (system[i, j] + system[j, i]) / (2 * chosen.shape[1])
+                continue
+            for i in range(3):
+                system[i, i] += c.DAMPING / problem.voxel**2
+                system[i + 3, i + 3] += c.DAMPING * c.DAMPING_LEVER**2
+            shift, turn = _solve(system)
+            _retract(T[h], shift, turn, centre)
+            if max(norm(shift) / problem.voxel, norm(turn) * c.SETTLED_LEVER) < c.SETTLED:
+                step = max(step, steps - 1)
+    return T, information, centres
 
-    def from_points(T: Tensor, slack: float) -> tuple[Tensor, Tensor]:
-        residuals = Residuals.of(T, source, target, slack)
-        return residuals.products(residuals.mean, residuals.mean)[:, :6], residuals.centre
 
-    def from_planes(T: Tensor, slack: float) -> Tensor:
-        return pair.alignment(T, _DIRECTION_NOISE * slack).equations()
+@inlined
+def _from_points(
+    system: np.ndarray, T: np.ndarray, problem: Problem, chosen: np.ndarray, scale_: float, crossed: bool, J: np.ndarray
+) -> Vector:
+    """Set the system (6, 7) to J^T W [J r], for each point's gap and change of intensity. Returns the centre.
 
-    for step in range(steps):
-        slack = first_slack + (_LAST_SLACK - first_slack) * step / max(1, steps - 1)
-        (system, centre), planes = together(partial(from_points, T, slack), partial(from_planes, T, slack))
-        system.diagonal(dim1=1, dim2=2).add_(damping)
-        system[:, 3:, 3:].add_(planes, alpha=weight)
-        shift, turning = solve(system).neg().chunk(2, dim=1)
-        T = turn_about(rotation(turning), centre, shift) @ T
-        if settled and not is_padded() and max(shift.norm() / pair.voxel, turning.norm() * _LEVER) < settled:
-            break
-    return T
-
-
-def information(T: Tensor, pair: Pair, surfels: Surfels, target: Layer) -> tuple[Tensor, Tensor]:
-    """What an average point of each overlap says about the pose (H, 6, 6), in a twist about its centre (H, 3).
-
-    Noise in normals and gradients would pass for information along a blank wall. It is independent in the two
-    frames, so it cancels when each frame supplies one of the two Jacobians.
+    crossed: each frame supplies one of the two Jacobians. Noise in normals and gradients would pass for information
+    along a blank wall, but it is independent in the two frames, and so cancels.
     """
-    residuals = Residuals.of(T, _Source.of(surfels, target, pair.voxel), target, _LAST_SLACK)
-    product = residuals.products(residuals.own, residuals.other)[:, :6, :6]
-    hessian = (product + product.mT) / (2 * surfels.data.shape[-1])
-    planes = pair.alignment(T, _DIRECTION_NOISE * _LAST_SLACK).equations()
-    hessian[:, 3:, 3:].add_(planes[..., :3], alpha=_DIRECTION_WEIGHT)
-    return hessian, residuals.centre
+    a, b, rows = problem.source, problem.target, rows_of(T)
+    points, normals, shades, their_points, their_normals, their_shades = (
+        a.points,
+        a.normals,
+        a.shades,
+        b.points,
+        b.normals,
+        b.shades,
+    )
+    field, partners, total, count = b.field, np.empty(len(chosen), np.int64), (0.0, 0.0, 0.0), 0
+    for k in range(len(chosen)):
+        p = move(rows, at(points, chosen[k]))
+        j = partner(their_points, field, b.spacing, p, 2.0)
+        usable = j != EMPTY and dot(rotate(rows, at(normals, chosen[k])), at(their_normals, j)) > c.FACING
+        partners[k], total, count = j if usable else EMPTY, add(total, scale(p, usable)), count + usable
+    centre, used = scale(total, 1 / max(count, 1)), 0
+    for k in range(len(chosen)):
+        i, j = chosen[k], partners[k]
+        if j == EMPTY:
+            continue
+        p = move(rows, at(points, i))
+        offset, lever, weight = sub(p, at(their_points, j)), sub(p, centre), 1.0
+        for photometric in range(1 + (min(shades[i].centrality, their_shades[j].centrality) > 0)):
+            if photometric:
+                own, other = rotate(rows, vector(shades[i].gradient)), vector(their_shades[j].gradient)
+                change, noise = their_shades[j].intensity - shades[i].intensity, c.INTENSITY_NOISE
+            else:
+                own, other = rotate(rows, at(normals, i)), at(their_normals, j)
+                change, noise = 0.0, c.GAP_NOISE * problem.voxel
+            mean = scale(add(own, other), np.float32(0.5))
+            residual = dot(mean, offset) + change
+            # Geman-McClure's weight. A point that is off the surface has no say on intensity either.
+            weight *= (1 / (1 + (residual / (noise * scale_)) ** 2)) ** 2
+            _put_row(J[0], used, scale(own if crossed else mean, weight / noise**2), lever, 0.0)
+            _put_row(J[1], used, scale(other if crossed else mean, 1.0), lever, residual)
+            used += 1
+    for i in range(6):
+        for j in range(7):
+            product = np.float32(0)
+            for k in range(used):
+                product += J[0, i, k] * J[1, j, k]
+            system[i, j] = product
+    return centre
+
+
+@inlined
+def _put_row(J: np.ndarray, row: int, direction: Vector, lever: Vector, residual: float) -> None:
+    J[0, row], J[1, row], J[2, row] = direction
+    J[3, row], J[4, row], J[5, row] = cross(lever, direction)
+    J[6, row] = residual
+
+
+@inlined
+def _from_planes(system: np.ndarray, T: np.ndarray, problem: Problem, width: float, weight: float) -> None:
+    """Add the misalignment of directions that are nearly parallel or square."""
+    ours, theirs = problem.source_directions, problem.target_directions
+    for k in range(len(ours.axes)):
+        a = rotate(rows_of(T), at(ours.axes, k))
+        for m in range(len(theirs.axes)):
+            b, both = at(theirs.axes, m), weight * ours.weights[k] * theirs.weights[m]
+            (parallel, square), n = alignment(a, b, width), cross(a, b)
+            for i in range(3):
+                system[3 + i, 6] += both * (c.SQUARE_WEIGHT * square - parallel) * dot(a, b) * n[i]
+                for j in range(3):
+                    # Two parallel axes resist every turn but that about themselves.
+                    resisted = c.SQUARE_WEIGHT * square * n[i] * n[j] + parallel * ((i == j) - a[i] * a[j])
+                    system[3 + i, 3 + j] += both * resisted
+
+
+@inlined
+def _solve(system: np.ndarray) -> tuple[Vector, Vector]:
+    """-x in A x = b, for positive definite A beside b (6, 7). `np.linalg` would take ten seconds to compile."""
+    for pivot in range(6):
+        for i in range(6):
+            factor = system[i, pivot] / system[pivot, pivot] if i != pivot else 0.0
+            for j in range(7):
+                system[i, j] -= factor * system[pivot, j]
+    for i in range(6):
+        system[i, 6] /= -system[i, i]
+    return at(system.T, 6), at(system.T, 6, 3)
+
+
+@inlined
+def _retract(T: np.ndarray, shift: Vector, turn: Vector, centre: Vector) -> None:
+    """Turn a pose about the centre by Rodrigues' formula, then shift it."""
+    axis, sine, cosine = unit(turn), math.sin(norm(turn)), math.cos(norm(turn))
+    for column in range(4):
+        v = sub(at(T.T, column), scale(centre, column == 3))
+        v = add(add(scale(v, cosine), scale(cross(axis, v), sine)), scale(axis, dot(axis, v) * (1 - cosine)))
+        T[0, column], T[1, column], T[2, column] = add(v, scale(add(centre, shift), column == 3))

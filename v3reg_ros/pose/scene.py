@@ -2,164 +2,97 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from v3reg_ros.geometry.batched import extent_of
-from v3reg_ros.geometry.channels import columns, dot
-from v3reg_ros.geometry.neighbours import NearestField, gather
-from v3reg_ros.geometry.padding import live, masked, spread
+from v3reg_ros.geometry.neighbours import NearestField, look_up, nearest_field
 from v3reg_ros.geometry.range_map import RangeMap
+from v3reg_ros.geometry.se3 import extent_of
 from v3reg_ros.geometry.surface import Surface
-from v3reg_ros.graphs import graphed, together
-from v3reg_ros.pose.directions import Directions
-from v3reg_ros.pose.shading import Picture, Shading, shade
+from v3reg_ros.geometry.vectors import Vector, at, dot, sub
+from v3reg_ros.geometry.voxels import EMPTY
+from v3reg_ros.pose.manhattan import Directions
+from v3reg_ros.pose.shading import Picture, Shades, Shading, shade
+from v3reg_ros.runtime.kernels import Floats, Floats2, Ints, inlined
 
 _BLUR = 0.4  # of a layer's spacing
 _FEWEST_SEEN = 20
 
 
-@dataclass(frozen=True)
-class Surfels:
-    """Oriented, shaded points, channels first, which keeps arithmetic on them vectorised: (15, ...)."""
-
-    data: Tensor
-
-    @property
-    def position(self) -> Tensor:
-        return self.data[0:3]
-
-    @property
-    def normal(self) -> Tensor:
-        return self.data[3:6]
-
-    @property
-    def gradient(self) -> Tensor:
-        """Of the detail, along the surface."""
-        return self.data[6:9]
-
-    @property
-    def detail(self) -> Tensor:
-        return self.data[9]
-
-    @property
-    def seen(self) -> Tensor:
-        """1 where a camera gives the detail, 0 elsewhere."""
-        return self.data[10]
-
-    @property
-    def color(self) -> Tensor:
-        """Tone, and two axes of hue."""
-        return self.data[11:14]
-
-    @property
-    def upright(self) -> Tensor:
-        """0 on the ground, 1 elsewhere."""
-        return self.data[14]
-
-
-@dataclass(frozen=True)
-class Layer:
-    """surfels: (15, N), `spacing` apart, of which `size` are not padding. parent: (N,) each one's point of the surface.
-    field: only a target has one.
+class Layer(NamedTuple):
+    """Oriented, shaded points, `spacing` apart. points, normals: (N, 3). upright: (N,) 0 on the ground, 1 elsewhere.
+    parent: (N,) each one's point of the surface. field: empty, except in a target.
     """
 
-    surfels: Tensor
-    parent: Tensor
+    points: Floats2
+    normals: Floats2
+    shades: Shades
+    upright: Floats
+    parent: Ints
     spacing: float
-    size: float
-    field: NearestField | None = None
+    field: NearestField
 
-    def take(self, indices: Tensor, color: bool = True) -> Surfels:
-        """Without `color`, they end at `seen`."""
-        return Surfels(columns(self.surfels if color else self.surfels[:11], indices))
+    def oriented(self, indices: np.ndarray) -> np.ndarray:
+        """(n, 6) some of its points, with their normals."""
+        return np.hstack([self.points.take(indices, 0), self.normals.take(indices, 0)])
 
-    def sample(self, count: int) -> Tensor:
-        """Up to `count` indices, spread evenly. Padded, a small layer gives some twice."""
-        return spread(self.size, min(count, self.surfels.shape[1]), self.surfels.device)
 
-    def lookup(self, positions: Tensor) -> Tensor:
-        """For positions (3, ...), a surfel near each. Far ones get any surfel."""
-        assert self.field is not None
-        return self.field.lookup(positions)
+@inlined
+def partner(points: np.ndarray, field: np.ndarray, spacing: float, position: Vector, reach: float) -> int:
+    """A layer's point beside a position, or EMPTY if there is none within `reach` spacings."""
+    index = look_up(field, spacing, position)
+    offset = sub(position, at(points, np.uint32(max(index, 0))))
+    return index if dot(offset, offset) < (reach * spacing) ** 2 else EMPTY
 
-    def nearest(self, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """`lookup`, with the squared distances."""
-        index = self.lookup(positions)
-        offset = columns(self.surfels[:3], index).sub_(positions)
-        return index, dot(offset, offset)
+
+@inlined
+def spread(rank: int, count: int, size: int) -> np.uint32:
+    """One of `count` indices that are spread evenly over `size`."""
+    return np.uint32((rank + 0.5) * (size / count))
 
 
 @dataclass(frozen=True)
 class Scene:
-    """coarse: the surface's points. dense: twice as fine. oriented: (N, 6) the coarse points and normals.
-    pictures: none if the cameras see next to nothing of it.
-    free_space: what the sensor saw as empty. located: whether its position is known, and not just guessed.
+    """coarse: the surface's points. dense: twice as fine. pictures: none if the cameras see next to nothing of it.
+    free_space: what the sensor saw as empty. has_origin: whether its position is known, and not just guessed.
     """
 
     coarse: Layer
     dense: Layer
-    oriented: Tensor
     pictures: tuple[Picture, ...]
     free_space: RangeMap
-    located: bool
+    has_origin: bool
     directions: Directions
+    extent: np.ndarray
 
     @classmethod
-    def build(cls, surface: Surface, views: Sequence[Shading], ranges: RangeMap, located: bool) -> Scene:
-        scene, seen = cls._shaded(surface, tuple(views), ranges, located)
-        return scene if seen >= _FEWEST_SEEN else replace(scene, pictures=())
-
-    @classmethod
-    @graphed
-    def _shaded(
-        cls, surface: Surface, views: Sequence[Shading], ranges: RangeMap, located: bool
-    ) -> tuple[Scene, Tensor]:
-        """With the number of its coarse points that a camera sees."""
-        above = masked(~surface.ground, live(surface.points), False).float()
-
-        def layer(points: Tensor, parent: Tensor, spacing: float, size: float) -> Layer:
-            normals, upright = gather(surface.normals, parent), gather(above, parent)[None]
+    def build(cls, surface: Surface, views: list[Shading], ranges: RangeMap, has_origin: bool) -> Scene:
+        def layer(points: np.ndarray, parent: np.ndarray, spacing: float) -> Layer:
+            normals, ground = surface.normals.take(parent, 0), surface.ground.take(parent)
+            shades = shade(points, normals, views, _BLUR * spacing)
             # A road is seen too flat for its markings to be placed, and they repeat.
-            shading = shade(points, normals, views, _BLUR * spacing) * upright
-            surfels = torch.cat([points.T, normals.T, shading, upright])
-            return Layer(surfels, parent.int(), spacing, size)
+            shades[ground] = 0
+            return Layer(points, normals, shades, (~ground).astype(np.float32), parent, spacing, np.zeros(0, np.int32))
 
-        own = torch.arange(len(surface.points), device=surface.points.device)
-        coarse, dense, directions, free_space = together(
-            lambda: layer(surface.points, own, surface.voxel, surface.sizes[0]),
-            lambda: layer(surface.dense, surface.parent, surface.voxel / 2, surface.sizes[1]),
-            lambda: Directions.find(surface.normals, surface.sizes[0]),
-            ranges.eroded,
-        )
-        oriented, pictures = torch.cat([surface.points, surface.normals], dim=1), tuple(view.picture for view in views)
-        scene = cls(coarse, dense, oriented, pictures, free_space, located, directions)
-        return scene, Surfels(coarse.surfels).seen.sum()
+        coarse = layer(surface.points, np.arange(len(surface.points)), surface.voxel)
+        dense = layer(surface.dense, surface.parent, surface.voxel / 2)
+        seen = np.count_nonzero(coarse.shades["centrality"]) >= _FEWEST_SEEN
+        pictures, directions = tuple(view.picture for view in views if seen), Directions.find(surface.normals)
+        return cls(coarse, dense, pictures, ranges.eroded(), has_origin, directions, extent_of(surface.points))
 
     @property
     def voxel(self) -> float:
         return self.coarse.spacing
 
+    def area(self, voxel: float) -> float:
+        """Its surface, in points `voxel` apart."""
+        return len(self.coarse.points) * (self.voxel / voxel) ** 2
+
     @cached_property
     def as_target(self) -> Scene:
         """The same, with the fields that finding points on it takes."""
-        return replace(self, coarse=_with_field(self.coarse), dense=_with_field(self.dense))
-
-    @cached_property
-    def points(self) -> Tensor:
-        """(N, 3) on the host, without padding."""
-        return self.oriented.cpu()[: int(self.coarse.size), :3]
-
-    @cached_property
-    def extent(self) -> Tensor:
-        """On the host."""
-        return extent_of(self.points)
-
-
-@graphed
-def _with_field(layer: Layer) -> Layer:
-    return replace(layer, field=NearestField.build(layer.surfels[:3].T, layer.spacing))
+        coarse, dense = (it._replace(field=nearest_field(it.points, it.spacing)) for it in (self.coarse, self.dense))
+        return replace(self, coarse=coarse, dense=dense)

@@ -3,103 +3,152 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Annotated, NamedTuple
 
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
 
-from v3reg_ros.geometry.projection import Projector, sample
+from v3reg_ros.geometry.projection import Projector, corners, locate, projected
+from v3reg_ros.geometry.vectors import Vector, add, at, clamp, cross, dot, norm, put, rows_of, scale, sub
+from v3reg_ros.runtime.kernels import Doubles2, Floats, Floats2, Ints2, inlined, kernel
 
-_PIXELS = 110_000
+_PIXELS, _COLOR_PIXELS = 110_000, 5000
 _OCTAVES = 6
 _SURROUND = 1.5  # octaves
-# Added before the logarithm, so that noise in the dark does not pass for texture.
-_BLACK = 20.0
-_COLOR_PIXELS = 5000
+# The offset keeps noise in the dark from passing for texture.
+_LOGARITHM = np.log(np.arange(256, dtype=np.float32) + 20)
 # Of log RGB, so that exposure and white balance only add to them.
-_TONE_AND_HUE = np.array([[1 / 3, 1 / 3, 1 / 3], [1, 0, -1], [0.5, -1, 0.5]], np.float32)
-_RANGE_NOISE = 0.02  # of the range
+_LUMINANCE_AND_CHROMA = np.array([[1 / 3, 1 / 3, 1 / 3], [1, 0, -1], [0.5, -1, 0.5]], np.float32)
 _LEAST_CONTRAST = 3.0  # grey levels
+
+# intensity: log brightness, band-passed, so with no vignette and little shadow. gradient: its own, along the surface.
+# color: luminance, and two axes of chroma. centrality: in the image that gave them; 0 if none did.
+SHADE = np.dtype([("intensity", "f4"), ("gradient", "f4", 3), ("color", "f4", 3), ("centrality", "f4")])
+Shades = Annotated[np.ndarray, 1, SHADE]
 
 
 def shows_anything(image: np.ndarray) -> bool:
     """Whether an image (H, W, 3) holds more than a flat tone and pixel noise."""
-    step = max(1, min(image.shape[:2]) // 60)
-    thumbnail = cv2.resize(image[::step, ::step], (16, 12), interpolation=cv2.INTER_AREA)
-    return bool(thumbnail.std(axis=(0, 1)).max() > _LEAST_CONTRAST)
+    thumbnail = cv2.resize(
+        cv2.resize(image, (80, 60), interpolation=cv2.INTER_NEAREST), (16, 12), None, 0, 0, cv2.INTER_AREA
+    )
+    return bool(cv2.meanStdDev(thumbnail)[1].max() > _LEAST_CONTRAST)
 
 
-@dataclass(frozen=True)
-class Picture:
-    """What is kept of an image. grey: (1, H, W) log brightness."""
+class Picture(NamedTuple):
+    """What is kept of an image. grey: (H, W) log brightness."""
 
-    projector: Projector
-    grey: Tensor
+    camera: Projector
+    grey: np.ndarray
 
-    def brightness(self, points: Tensor) -> Tensor:
-        """(...) at points (..., 3)."""
-        return sample(self.grey, self.projector.locate(points)[0])[0]
-
-    def shows(self, points: Tensor, tolerance: float) -> Tensor:
-        """Whether points (..., 3) are in the image, and on the surface that it shows."""
-        distance, seen = self.projector.ranges(points)
-        inside = self.projector.locate(points)[0].abs().amax(-1) < 1
-        return inside & ((distance - seen).abs() < tolerance + _RANGE_NOISE * distance)
+    def brightness(self, points: np.ndarray) -> np.ndarray:
+        """(N,) at points (N, 3)."""
+        return _sampled(self.grey, self.camera.matrix, points)
 
 
-@dataclass(frozen=True)
-class Shading:
+class Shading(NamedTuple):
     """One image as a pyramid of log brightness, which turns a change of exposure into an offset.
 
-    octaves: (3, H, W) each, with its two slopes. color: (3, h, w) tone and hue. All are on the host.
+    pixels: (P, 3) every level, row by row. Each octave has brightness and its two slopes. The last level is colour.
+    levels: (L, 3) where each starts, its height and its width.
     """
 
-    projector: Projector
-    octaves: tuple[Tensor, ...]
-    color: Tensor
+    camera: Projector
+    pixels: Floats2
+    levels: Ints2
 
     @classmethod
-    def build(cls, image: np.ndarray, projector: Projector) -> Shading:
+    def build(cls, image: np.ndarray, camera: Projector) -> Shading:
         image = _shrunk(image, _PIXELS)
-        level, octaves = _logarithm(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)), []
+        level, planes = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), _LOGARITHM), []
         for _ in range(_OCTAVES):
             height, width = level.shape
-            octave = np.empty((3, height, width), np.float32)
-            cv2.GaussianBlur(level, (5, 5), 0.9, octave[0], borderType=cv2.BORDER_REPLICATE)
-            for slope, axis, pixels in ((octave[1], (1, 0), width), (octave[2], (0, 1), height)):
-                cv2.Sobel(octave[0], -1, *axis, slope, ksize=1, scale=pixels / 4, borderType=cv2.BORDER_REPLICATE)
-            octaves.append(torch.from_numpy(octave))
-            level = cv2.resize(octave[0], ((width + 1) // 2, (height + 1) // 2), interpolation=cv2.INTER_AREA)
-        color = _TONE_AND_HUE @ _logarithm(_shrunk(image, _COLOR_PIXELS)).transpose(0, 2, 1)
-        return cls(projector, tuple(octaves), torch.from_numpy(color.transpose(1, 0, 2).copy()))
+            level = cv2.GaussianBlur(level, (5, 5), 0.9, borderType=cv2.BORDER_REPLICATE)
+            planes.append(_with_slopes(level))
+            level = cv2.resize(level, ((width + 1) // 2, (height + 1) // 2), interpolation=cv2.INTER_AREA)
+        planes.append(cv2.transform(cv2.LUT(_shrunk(image, _COLOR_PIXELS), _LOGARITHM), _LUMINANCE_AND_CHROMA))
+        rows = [plane.reshape(-1, 3) for plane in planes]
+        starts = np.cumsum([0, *map(len, rows[:-1])])
+        return cls(camera, np.concatenate(rows), np.c_[starts, [plane.shape[:2] for plane in planes]])
 
     @property
     def picture(self) -> Picture:
-        return Picture(self.projector, self.octaves[0][:1].clone())
+        _, height, width = self.levels[0]
+        return Picture(self.camera, self.pixels[: height * width, 0].reshape(height, width).copy())
 
-    def at(self, points: Tensor, blur: float) -> tuple[Tensor, Tensor]:
-        """Detail, its gradient and colour (7, N) at points (N, 3), and how central each is (N,), or 0 if unseen.
 
-        Detail is brightness blurred over `blur` metres, less its surroundings: no vignette, little shadow.
-        """
-        coordinates, depth, centrality = self.projector.project(points)
-        matrix = self.projector.matrix[:, :3]
-        focal = torch.linalg.cross(matrix[0], matrix[2]).norm() * (self.octaves[0].shape[2] / 2)
-        octave = (blur * focal / depth).log2()
-        levels = torch.arange(_OCTAVES, device=points.device)[:, None]
+def shade(points: np.ndarray, normals: np.ndarray, views: list[Shading], blur: float) -> np.ndarray:
+    """The `SHADE` of each point (N, 3), from the view that sees it nearest its centre. blur: in metres."""
+    shades = np.zeros(len(points), SHADE)
+    for view in views:
+        shades = _shaded(shades, view, *projected(view.camera, points), normals, blur)
+    return shades
 
-        def share(position: Tensor) -> Tensor:
-            return (1 - (position - levels).abs()).relu()
 
-        octave = octave.clamp(0, _OCTAVES - 2)
-        weights = share(octave) - share((octave + _SURROUND).clamp_max(_OCTAVES - 1))
-        value, du, dv = (torch.stack([sample(image, coordinates) for image in self.octaves]) * weights[:, None]).sum(0)
-        along_ray = -(du * coordinates[:, 0] + dv * coordinates[:, 1])
-        gradient = matrix.T @ torch.stack([du, dv, along_ray]) / depth
-        return torch.cat([value[None], gradient, sample(self.color, coordinates)]), centrality
+@kernel
+def _shaded(
+    earlier: Shades,
+    view: Shading,
+    x: Floats,
+    y: Floats,
+    depth: Floats,
+    centrality: Floats,
+    normals: Floats2,
+    blur: float,
+) -> np.ndarray:
+    shades, (across, down, ahead) = earlier.copy(), rows_of(view.camera.matrix)
+    pixels, levels = view.pixels, view.levels
+    focal = norm(cross(across, ahead)) * levels[0, 2] / 2
+    for i in range(len(shades)):
+        if centrality[i] <= shades[i].centrality:
+            continue
+        octave = clamp(math.log2(blur * focal / depth[i]), 0.0, _OCTAVES - 2.0)
+        surround, band = min(octave + _SURROUND, _OCTAVES - 1), (0.0, 0.0, 0.0)
+        for level in range(int(octave), math.ceil(surround) + 1):
+            weight = max(1 - abs(octave - level), 0) - max(1 - abs(surround - level), 0)
+            band = add(band, scale(_bilinear(pixels, at(levels, level), x[i], y[i]), weight))
+        value, du, dv = band
+        gradient = sub(add(scale(across, du), scale(down, dv)), scale(ahead, du * x[i] + dv * y[i]))
+        along = sub(gradient, scale(at(normals, i), dot(gradient, at(normals, i))))
+        shades[i].intensity, shades[i].centrality = value, centrality[i]
+        put(shades[i].gradient, scale(along, 1 / depth[i]))
+        put(shades[i].color, _bilinear(pixels, at(levels, _OCTAVES), x[i], y[i]))
+    return shades
+
+
+@inlined
+def _bilinear(pixels: np.ndarray, level: Vector, x: float, y: float) -> Vector:
+    (start, height, width), total = level, (0.0, 0.0, 0.0)
+    indices, weights = corners(x, y, height, width)
+    for corner in range(4):
+        total = add(total, scale(at(pixels, np.uint32(start + indices[corner])), weights[corner]))
+    return total
+
+
+@kernel
+def _with_slopes(level: Floats2) -> np.ndarray:
+    """(H, W, 3) each pixel, and its central differences over image coordinates."""
+    height, width = level.shape
+    result = np.empty((height, width, 3), np.float32)
+    for row in range(height):
+        above, own, below = level[max(row - 1, 0)], level[row], level[min(row + 1, height - 1)]
+        for u in range(width):
+            result[row, u, 0], result[row, u, 2] = own[u], (below[u] - above[u]) * np.float32(height / 4)
+            result[row, u, 1] = (own[np.uint32(min(u + 1, width - 1))] - own[np.uint32(max(u - 1, 0))]) * np.float32(
+                width / 4
+            )
+    return result
+
+
+@kernel
+def _sampled(grey: Floats2, matrix: Doubles2, points: Floats2) -> np.ndarray:
+    values, rows, flat = np.zeros(len(points), np.float32), rows_of(matrix), grey.ravel()
+    for i in range(len(points)):
+        x, y, _ = locate(rows, at(points, i))
+        indices, weights = corners(x, y, grey.shape[0], grey.shape[1])
+        for corner in range(4):
+            values[i] += flat[np.uint32(indices[corner])] * weights[corner]
+    return values
 
 
 def _shrunk(image: np.ndarray, pixels: int) -> np.ndarray:
@@ -107,17 +156,3 @@ def _shrunk(image: np.ndarray, pixels: int) -> np.ndarray:
     factor = math.ceil(math.sqrt(image.shape[0] * image.shape[1] / pixels))
     size = (max(2, image.shape[1] // factor), max(2, image.shape[0] // factor))
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-
-
-def _logarithm(image: np.ndarray) -> np.ndarray:
-    return cv2.LUT(image, np.log(np.arange(256, dtype=np.float32) + _BLACK))
-
-
-def shade(points: Tensor, normals: Tensor, views: Sequence[Shading], blur: float) -> Tensor:
-    """(8, N): the gradient of detail along the surface, detail, 1 and colour, where a camera sees. Zero elsewhere."""
-    result, best = points.new_zeros(7, len(points)), points.new_zeros(len(points))
-    for view in views:
-        values, centrality = view.at(points, blur)
-        result, best = torch.where(centrality > best, values, result), torch.maximum(best, centrality)
-    gradient = result[1:4] - normals.T * (result[1:4] * normals.T).sum(0)
-    return torch.cat([gradient, result[:1], best[None].sign(), result[4:]])

@@ -1,178 +1,217 @@
-"""What two frames say for and against each pose."""
+"""What two frames say for and against each pose: point by point, and then in sum."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from typing import Annotated, NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from v3reg_ros.geometry.batched import inverse
-from v3reg_ros.geometry.channels import columns, dot, move, turn
-from v3reg_ros.geometry.consensus import squared_errors
-from v3reg_ros.geometry.neighbours import gather
-from v3reg_ros.geometry.padding import candidates, constant, sum_by_row
-from v3reg_ros.graphs import together
-from v3reg_ros.pose.pair import Pair
-from v3reg_ros.pose.scene import Layer, Scene, Surfels
+import v3reg_ros.pose.constants as c
+from v3reg_ros.geometry.range_map import RangeMap, ranges_at
+from v3reg_ros.geometry.se3 import invert
+from v3reg_ros.geometry.vectors import at, clamp, dot, move, norm, rotate, rows_of, sub, vector
+from v3reg_ros.geometry.voxels import EMPTY
+from v3reg_ros.pose.hypotheses import inliers
+from v3reg_ros.pose.manhattan import Directions, alignment
+from v3reg_ros.pose.pair import Pair, Similarity
+from v3reg_ros.pose.scene import Layer, Scene, partner, spread
+from v3reg_ros.runtime.kernels import Doubles3, Floats2, kernel
 
-INLIER_RADIUS = 2.0  # voxels
-_SURFACE_TOLERANCE = 0.6  # voxels
-_RANGE_TOLERANCE = 0.03  # of the range
-_ANGLE_TOLERANCE = 0.04  # radians
-# Detail and slope this faint, in log brightness, are noise.
-_FAINT_DETAIL = 0.05
-_FAINT_SLOPE = 0.03
-_FAINT_TONE = 0.15
-_FAINT_HUE = 0.05
-_UNLIKE = -1.5
-_ODDS_SAMPLES = 1200
-# Other weights than the calibration's may give any odds, and must not gain confidence by that.
-_ODDS = (-10.0, 0.0)
+# A source point that a pose puts beside a target point. gap: metres along the target's normal. distance: metres.
+# facing: the normals' cosine. intensity: the target's, at the source point. slopes: the gradients' product.
+CONTACT = np.dtype(
+    [(name, "u4") for name in ("pose", "source", "target")]
+    + [(name, "f4") for name in ("gap", "distance", "facing", "similarity", "intensity", "slopes")]
+)
+Contacts = Annotated[np.ndarray, 1, CONTACT]
+
+# Areas. touching: where the surfaces coincide. upright: the part that is not ground. tight: what fits closely of that.
+# seen: what both cameras see of it. similar, distinctive: its `Similarity`, loosely and strictly.
+# texture, edges: how much of the seen has intensity and slopes. same_texture, same_edges: their agreement.
+_AREAS = [
+    "touching",
+    "upright",
+    "tight",
+    "seen",
+    "similar",
+    "distinctive",
+    "texture",
+    "same_texture",
+    "edges",
+    "same_edges",
+]
+# How well the seen part's colours agree, from -1 to 1, and how far they differ, from 0 to 2.
+_COLORS = ["same_luminance", "same_chroma", "other_luminance", "other_chroma"]
+_SUMS = np.dtype([(name, "f8") for name in _AREAS + _COLORS])
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """(H,) each. Areas are in points a voxel apart.
-
-    touching: where the surfaces coincide. upright: the part that is not ground. tight: the part that fits closely.
-    seen: the upright part that both cameras see.
-    alike, distinctive: the upright part's `Likeness`, loosely and strictly.
-    texture, edges: how much of the seen has detail and slopes in brightness. same_texture, same_edges: their agreement.
-    same_tone, same_hue: how well its colours agree, from -1 to 1. other_tone, other_hue: and differ, from 0 to 2.
-    violating: in space that the other sensor saw as empty. hidden: behind what it saw.
+class Evidence(NamedTuple):
+    """(H,) each. contact: the `CONTACT`s in sum, by name.
+    violation: the area in space that the other sensor saw as free. hidden: that behind what it saw.
     parallel, square: aligned directions. inliers: matches that agree. support: their share of all scores.
     """
 
-    touching: Tensor
-    upright: Tensor
-    tight: Tensor
-    seen: Tensor
-    alike: Tensor
-    distinctive: Tensor
-    texture: Tensor
-    same_texture: Tensor
-    edges: Tensor
-    same_edges: Tensor
-    same_tone: Tensor
-    same_hue: Tensor
-    other_tone: Tensor
-    other_hue: Tensor
-    violating: Tensor
-    hidden: Tensor
-    parallel: Tensor
-    square: Tensor
-    inliers: Tensor
-    support: Tensor
+    contact: np.ndarray
+    violation: np.ndarray
+    hidden: np.ndarray
+    parallel: np.ndarray
+    square: np.ndarray
+    inliers: np.ndarray
+    support: np.ndarray
 
 
-def verify(
-    T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slack: float, guess: bool = False
-) -> Evidence:
-    """Weigh poses T (H, 4, 4) on `samples` points of a source layer, with tolerances widened by `slack`.
+def verify(T: np.ndarray, pair: Pair, dense: bool, samples: int, scale: float, guess: bool = False) -> Evidence:
+    """Weigh poses T (H, 4, 4) on `samples` source points, with tolerances widened by `scale`.
 
     guess: count free space also where a sensor's position is only guessed.
     """
 
-    def trespass(T: Tensor, a: Scene, b: Scene) -> Tensor:
-        return _trespass(T, a, b, samples // 3, pair.voxel, slack) if b.located or guess else T.new_zeros(2, len(T))
+    def free_space(T: np.ndarray, own: Scene, other: Scene) -> np.ndarray:
+        count = min(samples // 3, len(own.coarse.points))
+        if not (other.has_origin or guess):
+            return np.zeros((2, len(T)))
+        return _free_space(T, own.coarse.points, other.free_space, count, voxel * scale) * (own.area(voxel) / count)
 
-    contact, forward, backward, agreement = together(
-        lambda: _contact(T, pair, own, other, samples, slack),
-        lambda: trespass(T, pair.source, pair.target),
-        lambda: trespass(inverse(T), pair.target, pair.source),
-        lambda: _agreement(T, pair, slack),
+    source, target, voxel = pair.source, pair.target, pair.voxel
+    a, b = (source.dense, target.dense) if dense else (source.coarse, target.coarse)
+    count = min(samples, len(a.points))
+    found = contacts(T, a, b, pair.similarity, count)
+    return Evidence(
+        _summed(found, len(T), a, b, c.SURFACE_TOLERANCE * voxel * scale, source.area(voxel) / count),
+        *(free_space(T, source, target) + free_space(invert(T), target, source)) / 2,
+        *_aligned(T, source.directions, target.directions, c.ANGLE_TOLERANCE * scale),
+        *inliers(T, pair.first, pair.second, pair.scores, c.INLIER_RADIUS * voxel),
     )
-    return Evidence(*contact, *(forward + backward) / 2, *agreement)
 
 
-def low_odds(T: Tensor, pair: Pair) -> Tensor:
+@kernel
+def contacts(T: Doubles3, a: Layer, b: Layer, similarity: Similarity, samples: int) -> np.ndarray:
+    """The `CONTACT`s of poses (H, 4, 4), among `samples` points of the source's layer."""
+    found, count = np.empty(len(T) * samples, CONTACT), 0
+    points, theirs, field = a.points, b.points, b.field
+    near = np.empty((samples + 1, 2), np.uint32)
+    for h in range(len(T)):
+        rows, meetings = rows_of(T[h]), 0
+        for rank in range(samples):
+            i = spread(rank, samples, len(points))
+            j = partner(theirs, field, b.spacing, move(rows, at(points, i)), 2.0)
+            near[meetings, 0], near[meetings, 1] = i, j
+            meetings += j != EMPTY
+        for k in range(meetings):
+            i, j, contact = near[k, 0], near[k, 1], found[count + k]
+            offset, gradient = sub(move(rows, at(points, i)), at(theirs, j)), vector(b.shades[j].gradient)
+            contact.pose, contact.source, contact.target = h, i, j
+            contact.gap, contact.distance = dot(offset, at(b.normals, j)), norm(offset)
+            contact.facing = dot(rotate(rows, at(a.normals, i)), at(b.normals, j))
+            contact.intensity = b.shades[j].intensity + dot(gradient, offset)
+            contact.slopes = dot(rotate(rows, vector(a.shades[i].gradient)), gradient)
+            contact.similarity = 0
+            if len(similarity.table):
+                places = similarity.source.places.place[a.parent[i]], similarity.target.places.place[b.parent[j]]
+                contact.similarity = similarity.table[places]
+        count += meetings
+    return found[:count]
+
+
+@kernel
+def _summed(found: Contacts, poses: int, a: Layer, b: Layer, tolerance: float, area: float) -> np.ndarray:
+    """area: that which each sampled point stands for."""
+    sums = np.zeros(poses, _SUMS)
+    # For each pose and axis of colour: the sum of both frames' values and their difference, then the squares of those.
+    moments = np.zeros((poses, 3, 4))
+    for contact in found:
+        gap, within = (contact.gap / tolerance) ** 2, clamp(2 - contact.distance / b.spacing)
+        touching = area * max(1 - gap, 0.0) * within * clamp(4 * contact.facing - 2)
+        upright, total = touching * a.upright[contact.source], sums[contact.pose]
+        total.touching += touching
+        total.upright += upright
+        total.tight += upright * max(1 - 4 * gap, 0.0)
+        total.similar += upright * max(contact.similarity - c.DISSIMILAR, 0.0)
+        total.distinctive += upright * max(contact.similarity, 0.0)
+        own, other = a.shades[contact.source], b.shades[contact.target]
+        if upright * own.centrality * other.centrality == 0:
+            continue
+        texture = own.intensity**2 + contact.intensity**2
+        edges = dot(vector(own.gradient), vector(own.gradient)) + dot(vector(other.gradient), vector(other.gradient))
+        per_texture = upright / (texture + c.FAINT_INTENSITY**2)
+        per_edge = upright / (edges + (c.FAINT_SLOPE / b.spacing) ** 2)
+        total.seen += upright
+        total.texture += per_texture * texture
+        total.same_texture += per_texture * 2 * own.intensity * contact.intensity
+        total.edges += per_edge * edges
+        total.same_edges += per_edge * 2 * contact.slopes
+        for axis in range(3):
+            both, apart = np.float64(own.color[axis] + other.color[axis]), own.color[axis] - other.color[axis]
+            for column, value in enumerate((both, np.float64(apart), both**2, np.float64(apart) ** 2)):
+                moments[contact.pose, axis, column] += upright * value
+    for h in range(poses):
+        total, m, seen = sums[h], moments[h], max(sums[h].seen, 1e-3 * area)
+        for axis in range(3):
+            for column in range(2):
+                m[axis, column] = m[axis, column + 2] / seen - (m[axis, column] / seen) ** 2
+        spread_ = m[0, 0] + m[0, 1] + 2 * c.FAINT_LUMINANCE**2
+        total.same_luminance, total.other_luminance = (m[0, 0] - m[0, 1]) / spread_, 2 * m[0, 1] / spread_
+        both, apart_ = m[1, 0] + m[2, 0], m[1, 1] + m[2, 1]
+        spread_ = both + apart_ + 2 * c.FAINT_CHROMA**2
+        total.same_chroma, total.other_chroma = (both - apart_) / spread_, 2 * apart_ / spread_
+    return sums
+
+
+@kernel
+def _free_space(T: Doubles3, points: Floats2, grid: RangeMap, samples: int, tolerance: float) -> np.ndarray:
+    """(2, H) how many of the sampled points lie in front of what the other sensor saw, and behind it."""
+    counts, sample = np.empty((2, len(T))), np.empty((3, samples), np.float32).T
+    for rank in range(samples):
+        sample[rank, 0], sample[rank, 1], sample[rank, 2] = at(points, spread(rank, samples, len(points)))
+    for h in range(len(T)):
+        rows, before, behind = rows_of(T[h]), 0.0, 0.0
+        for i in range(samples):
+            distance, seen = ranges_at(grid, move(rows, at(sample, i)))
+            ahead = (seen - distance) / (c.RANGE_TOLERANCE * distance + tolerance) if seen < math.inf else 0.0
+            before, behind = before + clamp(ahead - 1), behind + clamp(-ahead - 1)
+        counts[0, h], counts[1, h] = before, behind
+    return counts
+
+
+@kernel
+def _aligned(T: Doubles3, ours: Directions, theirs: Directions, width: float) -> np.ndarray:
+    """(2, H) the weight of the directions that each pose makes parallel, and square."""
+    sums = np.zeros((2, len(T)))
+    for h in range(len(T)):
+        for k in range(len(ours.axes)):
+            for m in range(len(theirs.axes)):
+                parallel, square = alignment(rotate(rows_of(T[h]), at(ours.axes, k)), at(theirs.axes, m), width)
+                sums[0, h] += ours.weights[k] * theirs.weights[m] * parallel
+                sums[1, h] += ours.weights[k] * theirs.weights[m] * square
+    return sums
+
+
+def low_odds(T: np.ndarray, pair: Pair) -> np.ndarray:
     """(H,) the network's log odds of a match, which four fifths of the points that each pose brings together reach.
 
     All else that it says is relative to the two frames, and the most alike sofas of two rooms would pass for one.
     """
-    if pair.likeness is None:
-        return T.new_zeros(len(T))
-    own, other = pair.source.coarse, pair.target.coarse
-    picked = own.sample(_ODDS_SAMPLES)
-    sample = own.take(picked)
-    index, squares = other.nearest(move(T, sample.position))
-    upright = sample.upright * gather(Surfels(other.surfels).upright, index)
-    repeated = picked.diff(prepend=picked[-1:]) == 0
-    together = (upright * (squares < pair.voxel**2)).masked_fill_(repeated, 0).bool()
-    near = candidates(together)
-    found = pair.likeness.odds(picked[near % len(picked), None], index.view(-1, 1)[near].long()).flatten()
-    odds = squares.view(-1).index_copy_(0, near, found).view_as(squares).masked_fill_(~together, torch.nan)
-    # Two hopeless points more, so that a handful proves nothing.
-    return torch.nn.functional.pad(odds, (0, 2), value=_ODDS[0]).nanquantile(0.2, dim=1).clamp_(*_ODDS)
+    if not len(pair.similarity.table):
+        return np.zeros(len(T))
+    a, b = pair.source.coarse, pair.target.coarse
+    found = contacts(T, a, b, pair.similarity, min(1200, len(a.points)))
+    found = found[(found["distance"] < pair.voxel) & (a.upright[found["source"]] * b.upright[found["target"]] > 0)]
+    odds, quantiles = _odds(found, pair.similarity), []
+    for h in range(len(T)):
+        # Two hopeless points more, so that a handful proves nothing.
+        ordered = np.sort(np.append(odds[found["pose"] == h], (c.LEAST_ODDS, c.LEAST_ODDS)))
+        quantiles.append(np.interp(0.2 * (len(ordered) - 1), np.arange(len(ordered)), ordered))
+    return np.clip(quantiles, c.LEAST_ODDS, c.MOST_ODDS)
 
 
-def area(scene: Scene, voxel: float) -> float:
-    """A scene's surface, in points `voxel` apart."""
-    return scene.coarse.size * (scene.voxel / voxel) ** 2
-
-
-def _contact(T: Tensor, pair: Pair, own: Layer, other: Layer, samples: int, slack: float) -> Tensor:
-    """(14, H) the evidence from where the surfaces meet."""
-    picked = own.sample(samples)
-    sample = own.take(picked)
-    position = move(T, sample.position)
-    index, squares = other.nearest(position)
-    # Most points land nowhere near the other surface, so only the rest are looked at.
-    near = candidates(squares < (2 * other.spacing) ** 2)
-    pose, first, second = near // len(picked), picked[near % len(picked)], gather(index.view(-1), near)
-    a, b = own.take(first), other.take(second)
-    offset = columns(position.flatten(1), near) - b.position
-    normal, slope = (columns(turn(T, vectors).flatten(1), near) for vectors in (sample.normal, sample.gradient))
-
-    gap = (dot(offset, b.normal) / (_SURFACE_TOLERANCE * pair.voxel * slack)).square_()
-    within = (2 - dot(offset, offset).sqrt_() / other.spacing).clamp_(0, 1)
-    touching = (1 - gap).relu_() * within * (4 * dot(normal, b.normal) - 2).clamp_(0, 1)
-    upright = touching * a.upright
-    seen = upright * a.seen * b.seen
-    likeness = torch.zeros_like(seen)
-    if pair.likeness is not None:
-        likeness = pair.likeness.between(gather(own.parent, first), gather(other.parent, second))
-    detail = b.detail + dot(b.gradient, offset)
-    texture, edges = a.detail.square() + detail.square(), dot(slope, slope) + dot(b.gradient, b.gradient)
-    per_texture, per_edge = seen / (texture + _FAINT_DETAIL**2), seen / (edges + (_FAINT_SLOPE / other.spacing) ** 2)
-    terms = [
-        touching,
-        upright,
-        upright * (1 - 4 * gap).relu_(),
-        seen,
-        upright * (likeness - _UNLIKE).relu_(),
-        upright * likeness.relu(),
-        per_texture * texture,
-        per_texture * 2 * a.detail * detail,
-        per_edge * edges,
-        per_edge * 2 * dot(slope, b.gradient),
-    ]
-    colors = torch.cat([a.color + b.color, a.color - b.color])
-    table = torch.cat([torch.stack(terms), seen * colors, colors.square_().mul_(seen)])
-    sums = sum_by_row(table, pose, len(T))
-    areas = sums[:10] * (area(pair.source, pair.voxel) / len(picked))
-    return torch.cat([areas, _color_agreement(sums[10:] / sums[3].clamp_min(1e-3))])
-
-
-def _agreement(T: Tensor, pair: Pair, slack: float) -> tuple[Tensor, ...]:
-    """The evidence from planes and from matches."""
-    inliers = squared_errors(T, pair.first[:, :3], pair.second[:, :3]).lt_((INLIER_RADIUS * pair.voxel) ** 2)
-    planes = pair.alignment(T, _ANGLE_TOLERANCE * slack).weights.sum((2, 3))
-    return *planes, inliers.sum(1), inliers @ pair.scores / pair.scores.sum().clamp_min(1e-20)
-
-
-def _color_agreement(moments: Tensor) -> Tensor:
-    """(4, H) from the means (12, H) of both frames' colours' sum and difference, and of their squares."""
-    variances = (moments[6:] - moments[:6].square()).view(2, 3, -1)
-    total, difference = torch.stack([variances[:, 0], variances[:, 1:].sum(1)], dim=1)
-    spread = total + difference + 2 * constant(((_FAINT_TONE**2,), (_FAINT_HUE**2,)), moments)
-    return torch.cat([(total - difference) / spread, 2 * difference / spread])
-
-
-def _trespass(T: Tensor, own: Scene, other: Scene, samples: int, voxel: float, slack: float) -> Tensor:
-    """(2, H) the area of one scene that lies in front of what the other's sensor saw, and behind it."""
-    picked = own.coarse.sample(samples)
-    distance, seen = other.free_space.lookup(move(T, columns(own.coarse.surfels[:3], picked)))
-    ahead = (seen - distance).div_(distance.mul_(_RANGE_TOLERANCE).add_(voxel * slack)).nan_to_num_(posinf=0)
-    return (torch.stack([ahead, -ahead]) - 1).clamp_(0, 1).sum(-1) * (area(own, voxel) / len(picked))
+@kernel
+def _odds(found: Contacts, similarity: Similarity) -> np.ndarray:
+    odds, a, b = np.empty(len(found)), similarity.source, similarity.target
+    for k in range(len(found)):
+        i, j = a.places.row[found[k].source], b.places.row[found[k].target]
+        product = np.float32(0)
+        for channel in range(a.keys.shape[1]):
+            product += a.keys[i, channel] * b.keys[j, channel]
+        odds[k] = similarity.sharpness * product + a.bias[i] + b.bias[j]
+    return odds

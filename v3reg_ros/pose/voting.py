@@ -1,37 +1,106 @@
-"""Poses from single matches: once the rotation is known, each match votes for a translation."""
+"""Hough votes: once the rotation is known, each match votes for a translation."""
 
-import torch
-from torch import Tensor
+import math
 
-from v3reg_ros.geometry.batched import compose
-from v3reg_ros.geometry.channels import columns, turn
-from v3reg_ros.geometry.neighbours import gather
-from v3reg_ros.geometry.padding import indices_of, masked
-from v3reg_ros.geometry.sorting import unique
-from v3reg_ros.geometry.voxels import voxel_keys
+import numpy as np
 
-_FACING = 0.85  # cosine
-# A match faces its partner under four of the 24 quarter turns if it lies along an axis, and under two on average.
-_MOST_VOTES = 5
+from v3reg_ros.geometry.se3 import compose
+from v3reg_ros.geometry.vectors import at, dot, rotate, rows_of, sub
+from v3reg_ros.geometry.voxels import EMPTY, hash_table, slot_of
+from v3reg_ros.pose.constants import MATCH_VOTE, SIMILAR_PLACES, VOTE_FACING, VOTING_MATCHES
+from v3reg_ros.pose.pair import Pair
+from v3reg_ros.runtime.kernels import Doubles2, Doubles3, Floats, Floats2, kernel
 
 
-def vote(R: Tensor, source: Tensor, target: Tensor, weights: Tensor, axes: Tensor, cell: float, count: int) -> Tensor:
-    """The `count` poses (H, 4, 4) with most votes, over up to 32 rotations R (K, 3, 3). Padding holds NaN.
+def voters(pair: Pair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Source and target points with normals (n, 6), and weights (n,) of about 1.
 
-    source, target: (M, 6) matched points with normals. weights: (M,). axes: (3, 3) the target's main directions.
+    The best matches crowd into a few patches. So each place also votes, with those that are most like it.
     """
-    facing = R.flatten(1) @ (target[:, 3:].T.contiguous()[:, None] * source[:, 3:].T.contiguous()).flatten(0, 1)
-    entry, rows = indices_of((facing > _FACING).view(-1), min(len(R), _MOST_VOTES) * len(source))
-    rotation, match = entry // len(source), entry % len(source)
-    shifts = columns((target[:, :3].T.contiguous()[:, None] - turn(R, source[:, :3].T)).flatten(1), entry)
-    sides = columns((axes.T @ target[:, 3:].T).square_(), match)
-    ballots = torch.cat([sides, shifts]).mul_(masked(gather(weights, match), rows, 0))
-    # Two grids, half a cell apart, so that no peak is split by a cell's edge.
-    keys = voxel_keys(torch.cat([shifts, shifts + cell / 2], dim=1).T, cell) * 64 + torch.cat(
-        [2 * rotation, 2 * rotation + 1]
+    table, source, target, _ = pair.similarity
+    best, values = _largest(table, min(SIMILAR_PLACES, len(target.places.centres)))
+    first, second = (
+        pair.source.coarse.oriented(source.places.centres),
+        pair.target.coarse.oriented(target.places.centres),
     )
-    keys, box = unique(keys, None if rows is None else rows.repeat(2))
-    sums = ballots.new_zeros(6, len(keys)).index_add_(1, box, ballots.repeat(1, 2))
-    # Votes from surfaces that face different ways fix a translation; any number from one plane do not.
-    best = sums[:3].sqrt().sum(0).topk(min(count, len(keys))).indices
-    return compose(R[(keys[best] % 64 // 2).clamp_max_(len(R) - 1)], (sums[3:, best] / sums[:3, best].sum(0)).T)
+    weights = np.exp(values.ravel())
+    return (
+        np.concatenate([pair.first[:VOTING_MATCHES], first.repeat(best.shape[1], axis=0)]),
+        np.concatenate([pair.second[:VOTING_MATCHES], second.take(best.ravel(), 0)]),
+        np.concatenate([np.full_like(pair.scores[:VOTING_MATCHES], MATCH_VOTE), weights / weights.mean()]),
+    )
+
+
+def vote(
+    R: np.ndarray, source: np.ndarray, target: np.ndarray, weights: np.ndarray, axes: np.ndarray, cell: float, most: int
+) -> np.ndarray:
+    """The poses (H, 4, 4) with most votes over rotations R (K, 3, 3), best first. axes: the target's Manhattan frame."""
+    rotations = compose(R, np.zeros(3))
+    scores, rotation, shifts = _tally(rotations, source, target, weights, np.ascontiguousarray(axes.T), cell)
+    best = np.argpartition(-scores, most)[:most] if most < len(scores) else np.arange(len(scores))
+    best = best[np.argsort(-scores[best])]
+    return compose(R[rotation[best]], shifts[best])
+
+
+@kernel
+def _tally(
+    rotations: Doubles3, source: Floats2, target: Floats2, weights: Floats, axes: Doubles2, cell: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each bin that got a vote: its score, its rotation's index, and its votes' mean translation."""
+    count, bins = len(weights), 0
+    scores, rotation = np.empty(2 * count * len(rotations), np.float32), np.empty(2 * count * len(rotations), np.int32)
+    shifts, normals = np.empty((len(scores), 3), np.float32), np.empty((6, count), np.float32).T
+    sides, facing, voting = np.empty((count, 3), np.float32), np.empty(count, np.bool_), np.empty(count + 1, np.uint32)
+    keys, sums = np.empty(2 * count, np.int64), np.empty((2 * count, 6), np.float32)
+    for i in range(count):
+        for axis in range(3):
+            normals[i, axis], normals[i, axis + 3] = source[i, axis + 3], target[i, axis + 3]
+            sides[i, axis] = weights[i] * dot(at(axes, axis), at(target, i, 3)) ** 2
+    for r in range(len(rotations)):
+        R, voters, used = rows_of(rotations[r]), 0, 0
+        for i in range(count):
+            facing[i] = dot(rotate(R, at(normals, i)), at(normals, i, 3)) > np.float32(VOTE_FACING)
+        for i in range(count):
+            voting[voters] = i
+            voters += facing[i]
+        table = hash_table(4 * voters)
+        for i in voting[:voters]:
+            t = sub(at(target, i), rotate(R, at(source, i)))
+            # Two grids, half a cell apart, so that no peak is split by a cell's edge.
+            for grid in range(2):
+                key = grid
+                for axis in range(3):
+                    key = key << 20 | math.floor(t[axis] / cell + grid / 2) & 0xFFFFF
+                slot = slot_of(key, table, keys)
+                if table[slot] == EMPTY:
+                    table[slot], keys[used] = used, key
+                    for c in range(6):
+                        sums[used, c] = 0
+                    used += 1
+                for axis in range(3):
+                    sums[np.uint32(table[slot]), axis] += sides[i, axis]
+                    sums[np.uint32(table[slot]), axis + 3] += weights[i] * t[axis]
+        for b in range(used):
+            # Votes from surfaces that face different ways fix a translation; any number from one plane do not.
+            x, y, z = at(sums, b)
+            scores[bins + b], rotation[bins + b] = math.sqrt(x) + math.sqrt(y) + math.sqrt(z), r
+            for axis in range(3):
+                shifts[bins + b, axis] = sums[b, axis + 3] / max(x + y + z, np.float32(1e-30))
+        bins += used
+    return scores[:bins], rotation[:bins], shifts[:bins]
+
+
+@kernel
+def _largest(table: Floats2, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The columns and values of each row's largest entries, leaving out the table's last row and column."""
+    columns = np.zeros((len(table) - 1, count), np.int64)
+    values = np.full(columns.shape, -np.inf, np.float32)
+    for row in range(len(columns)):
+        for column in range(table.shape[1] - 1):
+            rank = count - 1
+            if table[row, column] > values[row, rank]:
+                while rank and table[row, column] > values[row, rank - 1]:
+                    columns[row, rank], values[row, rank] = columns[row, rank - 1], values[row, rank - 1]
+                    rank -= 1
+                columns[row, rank], values[row, rank] = column, table[row, column]
+    return columns, values

@@ -3,9 +3,14 @@
 import ctypes
 import platform
 import re
+from collections.abc import Iterator
+from dataclasses import is_dataclass, replace
+from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
+Tree = TypeVar("Tree")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -20,7 +25,7 @@ def choose_device(name: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         cause = f"{torch.cuda.device_count()} GPUs were found" if torch.version.cuda else "this PyTorch has no CUDA"
         raise ValueError(f"device {name} was asked for, but {cause}: choose auto or cpu")
-    return device
+    return torch.device("cuda", torch.cuda.current_device()) if name == "cuda" else device
 
 
 def quickest_dtype(device: torch.device) -> torch.dtype:
@@ -30,10 +35,40 @@ def quickest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse large freed blocks, for the whole process.
+def transfer(tree: Tree, device: torch.device) -> Tree:
+    """Nested tuples and dataclasses, with all their tensors on a device. They travel in one copy."""
+    away = [leaf for _, leaf in leaves(tree) if isinstance(leaf, Tensor) and leaf.device != device]
+    if not away:
+        return tree
+    # The widest elements go first, so that each tensor starts on a multiple of its own.
+    away.sort(key=Tensor.element_size, reverse=True)
+    packed = torch.cat([tensor.contiguous().view(-1).view(torch.uint8) for tensor in away]).to(device)
+    parts = packed.split([tensor.numel() * tensor.element_size() for tensor in away])
+    moved = {id(tensor): part.view(tensor.dtype).view(tensor.shape) for tensor, part in zip(away, parts, strict=True)}
+    return _replaced(tree, moved)
 
-    By default it hands each back to the kernel, and faulting them in again takes a quarter of a registration.
+
+def leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """All that nested tuples and dataclasses hold, by dotted name."""
+    if isinstance(tree, tuple) or is_dataclass(tree):
+        for key, part in enumerate(tree) if isinstance(tree, tuple) else vars(tree).items():
+            yield from leaves(part, f"{name}{key}.")
+    else:
+        yield name[:-1], tree
+
+
+def _replaced(tree: Any, by_id: dict[int, Tensor]) -> Any:
+    if type(tree) is tuple:
+        return tuple(_replaced(part, by_id) for part in tree)
+    if is_dataclass(tree) and not isinstance(tree, type):
+        return replace(tree, **{key: _replaced(part, by_id) for key, part in vars(tree).items()})
+    return by_id.get(id(tree), tree)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large freed blocks, for the whole process: for the node and the command, not the library.
+
+    By default it hands each back to the kernel, and it has to be faulted in again for the next frame.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

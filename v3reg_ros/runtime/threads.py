@@ -1,12 +1,13 @@
 """Which work runs on which core.
 
-Outside the backbone, the operations are too small for a second thread to help, and idle OpenMP workers spin on a core
-that another frame could use. So they run on the caller's thread alone, while the backbone has the other cores.
+Outside the backbone, operations are too small to share, and idle OpenMP workers spin on a core that other work could
+use. So each runs on one thread, and independent work runs side by side.
 """
 
 import os
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
@@ -15,7 +16,14 @@ import cv2
 import torch
 from threadpoolctl import ThreadpoolController
 
-Result = TypeVar("Result")
+First, Second = TypeVar("First"), TypeVar("Second")
+
+
+class _Thread(threading.local):
+    spare = 0
+
+
+_thread = _Thread()
 
 
 @contextmanager
@@ -27,23 +35,39 @@ def limited(count: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def inference(spare: int) -> Iterator[None]:
+    """Work without gradients on this thread alone, except that `both` may use `spare` more."""
+    earlier, _thread.spare = _thread.spare, spare
+    try:
+        with torch.inference_mode(), limited(1):
+            yield
+    finally:
+        _thread.spare = earlier
+
+
+def both(first: Callable[[], First], second: Callable[[], Second], wide: bool = False) -> tuple[First, Second]:
+    """Two results. The second comes from a helper thread, if one is spare and free. wide: it may use all spare ones."""
+    if not (spare := _thread.spare):
+        return first(), second()
+
+    def helped() -> Second:
+        with torch.inference_mode(), limited(spare if wide else 1):
+            return second()
+
+    future = _helper(os.getpid()).submit(helped)
+    try:
+        result = first()
+    except BaseException:
+        wait([] if future.cancel() else [future])
+        raise
+    return result, second() if future.cancel() else future.result()
+
+
 def stop_other_pools() -> None:
     """Put OpenCV and NumPy on one thread, for the whole process. Their idle workers spin too."""
     cv2.setNumThreads(1)
     ThreadpoolController().select(threading_layer="pthreads").limit(limits=1)
-
-
-def beside(work: Callable[[], Result], available: int) -> Future[Result]:
-    """Start work on all but one of the available threads. With only one, it is done on return."""
-
-    def run() -> Result:
-        with limited(max(1, available - 1)), torch.inference_mode():
-            return work()
-
-    future = _helper(os.getpid()).submit(run)
-    if available == 1:
-        wait([future])
-    return future
 
 
 @cache
@@ -54,4 +78,4 @@ def _openmp() -> ThreadpoolController:
 @cache
 def _helper(process: int) -> ThreadPoolExecutor:
     """One for each process, because a fork leaves the thread behind."""
-    return ThreadPoolExecutor(1, f"v3reg backbone {process}")
+    return ThreadPoolExecutor(1, f"v3reg helper {process}")

@@ -1,0 +1,103 @@
+"""A frame's geometry in its working frame: at the sensor, with the first camera's axes.
+
+Voxel grids and KPConv are not rotation-invariant, and single precision does not hold georeferenced coordinates.
+So the frame in which points were given must not matter.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from v3reg_ros.geometry.ground import principal_axes
+from v3reg_ros.geometry.neighbours import nearest
+from v3reg_ros.geometry.projection import Projector
+from v3reg_ros.geometry.range_map import RangeMap, range_map
+from v3reg_ros.geometry.se3 import compose, invert, transform_points
+from v3reg_ros.geometry.surface import Surface
+from v3reg_ros.geometry.vectors import at, norm, put, sub, vector
+from v3reg_ros.geometry.viewpoint import guess_viewpoint
+from v3reg_ros.geometry.voxels import voxel_keys
+from v3reg_ros.runtime.kernels import Doubles, Reals2, kernel
+
+if TYPE_CHECKING:
+    from v3reg_ros.config import SurfaceConfig
+    from v3reg_ros.frame import Frame
+
+# Beyond this many points, more only fall into the same voxels.
+_MOST_POINTS = 150_000
+_FEWEST_POINTS = 30
+# In metres. Single precision holds a centimetre this far out.
+_FURTHEST = 1e5
+# In median distances from the middle of a cloud. Points beyond have no say in where its sensor stood.
+_STRAY = 50
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """semantics: (N, C) for the surface's points, where the frame has any."""
+
+    T_working_sensor: np.ndarray
+    surface: Surface
+    ranges: RangeMap
+    projectors: tuple[Projector, ...]
+    semantics: np.ndarray | None
+
+    @classmethod
+    def build(cls, frame: Frame, config: SurfaceConfig, neighbours: int = 0) -> Geometry | None:
+        """None when the frame holds too few points to describe. neighbours: how many the network will ask for."""
+        points = frame.points
+        if len(points) < _FEWEST_POINTS:
+            return None
+        if len(points) > _MOST_POINTS:
+            points = points.take(np.sort(np.random.default_rng(0).integers(len(points), size=_MOST_POINTS)), 0)
+        centre = _centre(frame, points, scan=not config.match_ground)
+        cloud = _about(points, centre, _FURTHEST if frame.origin is None else config.max_range)
+        if len(cloud) < _FEWEST_POINTS:
+            return None
+        R = frame.views[0].T_camera_sensor[:3, :3] if frame.views else principal_axes(cloud)
+        T, cloud = compose(R, -R @ centre), cloud @ R.T.astype(np.float32)
+        budget, outdoors = (config.min_points, config.max_points), not config.match_ground
+        surface = Surface.build(cloud, config.voxel, budget, outdoors, 0 if outdoors else neighbours)
+        if len(surface.points) < _FEWEST_POINTS:
+            return None
+        ranges, projectors = range_map(cloud, np.eye(4)), []
+        for view in frame.views:
+            T_camera = view.T_camera_sensor @ invert(T)
+            seen = ranges if np.abs(T_camera - np.eye(4)).max() <= surface.voxel / 10 else range_map(cloud, T_camera)
+            projectors.append(Projector.build(view.intrinsics, view.image.shape, T_camera, seen, surface.voxel))
+        semantics = None
+        if frame.semantics is not None:
+            given = transform_points(T, frame.points).astype(np.float32)
+            order = voxel_keys(given, surface.voxel).argsort()
+            semantics = frame.semantics[order[nearest(surface.points, given[order], 1).indices[:, 0]]]
+        return cls(T, surface, ranges, tuple(projectors), semantics)
+
+
+def _centre(frame: Frame, points: np.ndarray, scan: bool) -> np.ndarray:
+    """The sensor, or where it most likely stood: normals face this point."""
+    if frame.origin is not None:
+        return frame.origin.copy()
+    if frame.views:
+        return invert(frame.views[0].T_camera_sensor)[:3, 3].copy()
+    sample = points[:: len(points) // 512 + 1].astype(np.float64)
+    middle = np.median(sample, axis=0)
+    cloud = _about(points, middle, _STRAY * float(np.median(np.linalg.norm(sample - middle, axis=1))))
+    if len(cloud) < _FEWEST_POINTS:
+        return middle
+    mean = cloud.mean(0, dtype=np.float64)
+    # A LiDAR's points crowd round it, and foliage hides too much for any other guess.
+    return middle + mean + (0 if scan else guess_viewpoint(cloud - mean))
+
+
+@kernel
+def _about(points: Reals2, centre: Doubles, furthest: float) -> np.ndarray:
+    """Points (N, 3) relative to a centre, without those out of range, and those at it, which are rays with no return."""
+    cloud, count = np.empty((len(points), 3), np.float32), 0
+    for i in range(len(points)):
+        p = sub(at(points, i), vector(centre))
+        put(cloud[count], p)
+        count += 1e-3 < norm(p) < furthest
+    return cloud[:count]

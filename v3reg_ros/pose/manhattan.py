@@ -1,0 +1,85 @@
+"""The directions that a frame's large planes face, and the Manhattan frame that they span.
+
+Floors, walls and furniture tend to be parallel or square to each other, also where two frames do not overlap.
+A thin overlap fixes rotation poorly, and these fix it well. They only propose and nudge: the overlap decides.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from v3reg_ros.geometry.vectors import Vector, at, cross, dot, put, unit
+from v3reg_ros.pose.constants import HALF_SUPPORT, MODE_WIDTH, MODES_APART
+from v3reg_ros.runtime.kernels import Doubles, Doubles2, Floats2, inlined, kernel
+
+_SEEDS, _NORMALS, _KEPT = 40, 2500, 5
+_SWAPS = [
+    np.eye(3)[list(p)] * s for p in itertools.permutations(range(3)) for s in itertools.product((1, -1), repeat=3)
+]
+_ROTATIONS = np.array([swap for swap in _SWAPS if np.linalg.det(swap) > 0])
+
+
+class Directions(NamedTuple):
+    """axes: (K, 3) unit, of either sign. weights: (K,) from 0 to 1, by how much surface faces each.
+    frame: (3, 3) a rotation whose columns follow the two strongest that are nearly square.
+    """
+
+    axes: Doubles2
+    weights: Doubles
+    frame: Doubles2
+
+    @classmethod
+    def find(cls, normals: np.ndarray) -> Directions:
+        """The modes of unit normals (N, 3), by mean shift."""
+        normals = normals[:: len(normals) // _NORMALS + 1]
+        axes = normals[:: len(normals) // _SEEDS + 1].astype(np.float64)
+        for some, widths in ((normals[::4], (3, 2, 1.5, 1)), (normals, (1, 1))):
+            axes, support = _shifted(axes, np.ascontiguousarray(some.T), MODE_WIDTH * np.array(widths))
+        order = np.argsort(-support)
+        axes = axes[order]
+        support = support[order] * ~np.tril(np.abs(axes @ axes.T) > math.cos(MODES_APART), -1).any(1)
+        best = np.argsort(-support)[:_KEPT]
+        axes, weights = axes[best], support[best] ** 2 / (support[best] ** 2 + HALF_SUPPORT**2)
+        slant = np.abs(axes @ axes.T)
+        merit = np.outer(weights, weights) * (1.01 - np.minimum(4 * slant, 1)) + 1e-6 * (1 - slant)
+        first, second = (axes[index].tolist() for index in divmod(np.triu(merit, 1).argmax(), len(axes)))
+        # The nudge gives a frame also when the two are parallel.
+        third = unit(cross(first, (second[0] + 3e-5, second[1] + 5e-5, second[2] + 8e-5)))
+        return cls(axes, weights, np.array([first, cross(third, first), third]).T.copy())
+
+
+def manhattan_rotations(source: Directions, target: Directions) -> np.ndarray:
+    """The 24 rotations (24, 3, 3) that lay the source's Manhattan frame along the target's."""
+    return target.frame @ _ROTATIONS @ source.frame.T
+
+
+@inlined
+def alignment(turned: Vector, axis: Vector, width: float) -> tuple[float, float]:
+    """How parallel two axes are, and how square, from 0 to 1. Both fade over `width` radians."""
+    squared, sharpness = dot(turned, axis) ** 2, 1 / (2 * width**2)
+    near = math.exp(-min(squared, 1 - squared) * sharpness)
+    return (near, 0.0) if squared > 0.5 else (0.0, near)
+
+
+@kernel
+def _shifted(seeds: Doubles2, normals: Floats2, widths: Doubles) -> tuple[np.ndarray, np.ndarray]:
+    """Axes (K, 3) after a step of mean shift at each width, and their support (K,). normals: (3, N)."""
+    axes, support = np.empty(seeds.shape), np.empty(len(seeds))
+    for k in range(len(seeds)):
+        axis = at(seeds, k)
+        for width in widths:
+            a, slope = (np.float32(axis[0]), np.float32(axis[1]), np.float32(axis[2])), np.float32(width**-2 / 16)
+            x = y = z = total = np.float32(0)
+            for i in range(normals.shape[1]):
+                n = normals[0, i], normals[1, i], normals[2, i]
+                # (1 - t / 16)^16 stands for exp(-t), which would not be vectorised.
+                weight = max(np.float32(1) - (np.float32(1) - abs(dot(a, n))) * slope, np.float32(0.1)) ** 16
+                pull = weight * dot(a, n)
+                x, y, z, total = x + pull * n[0], y + pull * n[1], z + pull * n[2], total + weight
+            axis, support[k] = unit((x, y, z)), total
+        put(axes[k], axis)
+    return axes, support
