@@ -3,24 +3,48 @@
 import ctypes
 import io
 import os
+import shutil
 import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
-    """A draft beside `path` that takes its place only if the block succeeds."""
+    """A draft that takes the place of `path` once the block has succeeded and the disk holds all of it.
+
+    Write it with Python's own files, since native writers often pass over a full disk. Errors name `path`.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}{path.suffix.lower()}")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is a folder or a device: name a file")
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{uuid.uuid4().hex}{path.suffix.lower()}")
     try:
         yield draft
-        draft.replace(path)
+        _sync(draft)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+        _sync(target.parent)
+    except OSError as error:
+        if error.filename is None or str(error.filename) == str(draft):
+            raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+        raise
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager
