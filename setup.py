@@ -6,6 +6,8 @@ from setuptools import find_packages, setup
 REQUIRES = [
     "huggingface-hub>=0.23",
     "jinja2>=3.0",
+    "laspy>=2.5",
+    "lazrs>=0.6",
     "lz4>=4",
     "matplotlib>=3.6",
     "numpy>=1.21",
@@ -13,6 +15,7 @@ REQUIRES = [
     "opencv-python-headless>=4.5,<5",
     "pydantic>=2.5",
     "pykdtree>=1.3",
+    "pypcd4>=1.4",
     "pyyaml>=5.4",
     "rich>=13",
     "rosbags>=0.11",
