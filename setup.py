@@ -10,6 +10,7 @@ REQUIRES = [
     "lazrs>=0.6",
     "lz4>=4",
     "matplotlib>=3.6",
+    "mcap>=1.2",
     "numpy>=1.21",
     "open3d>=0.18",
     "opencv-python-headless>=4.5,<5",

@@ -14,12 +14,14 @@ from typing import BinaryIO, NamedTuple
 
 import lz4.frame
 import zstandard
+from mcap.exceptions import McapError
+from mcap.reader import NonSeekingReader
 
 # What a reader meets at the place where the file stops making sense.
-BREAKS = (EOFError, KeyError, OSError, RuntimeError, ValueError, sqlite3.Error, struct.error, zstandard.ZstdError)
+BREAKS: tuple[type[Exception], ...] = (EOFError, KeyError, OSError, RuntimeError, ValueError)
+BREAKS += (McapError, sqlite3.Error, struct.error, zstandard.ZstdError)
 _LARGEST_RECORD = 1 << 30
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-_MCAP_SCHEMA, _MCAP_CHANNEL, _MCAP_MESSAGE, _MCAP_CHUNK, _MCAP_DATA_END = 3, 4, 5, 6, 15
 _ROS1_MESSAGE, _ROS1_CHUNK, _ROS1_CONNECTION = b"\x02", b"\x05", b"\x07"
 
 
@@ -41,8 +43,8 @@ def salvage(path: Path) -> Iterator[Record]:
             yield from _sqlite(path)
         else:
             with path.open("rb") as file:
-                if path.suffix == ".mcap" and file.read(8) == b"\x89MCAP0\r\n":
-                    yield from _mcap(file, {}, {})
+                if path.suffix == ".mcap":
+                    yield from _mcap(file)
                 elif path.suffix == ".bag" and file.read(13) == b"#ROSBAG V2.0\n":
                     yield from _ros1(file, {})
     except BREAKS:
@@ -66,25 +68,9 @@ def _sqlite(path: Path) -> Iterator[Record]:
             yield Record(*topics[key], time, _unwrap(data))
 
 
-def _mcap(stream: BinaryIO, schemas: dict[int, str], channels: dict[int, tuple[str, str]]) -> Iterator[Record]:
-    while head := stream.read(9):
-        operation, size = struct.unpack("<BQ", head)
-        body = io.BytesIO(_take(stream, size, partly=operation == _MCAP_CHUNK))
-        if operation == _MCAP_DATA_END:
-            return
-        if operation == _MCAP_SCHEMA:
-            (key,) = struct.unpack("<H", body.read(2))
-            schemas[key] = _sized(body).decode()
-        elif operation == _MCAP_CHANNEL:
-            key, schema = struct.unpack("<HH", body.read(4))
-            channels[key] = _sized(body).decode(), schemas.get(schema, "")
-        elif operation == _MCAP_MESSAGE:
-            key, _, time, _ = struct.unpack("<HIQQ", body.read(22))
-            yield Record(*channels[key], time, _unwrap(body.read()))
-        elif operation == _MCAP_CHUNK:
-            body.seek(28)
-            compression = _sized(body).decode()
-            yield from _mcap(_inflate(body.read()[8:], compression), schemas, channels)
+def _mcap(file: BinaryIO) -> Iterator[Record]:
+    for schema, channel, message in NonSeekingReader(file, validate_crcs=True).iter_messages(log_time_order=False):
+        yield Record(channel.topic, schema.name if schema else "", message.log_time, _unwrap(message.data))
 
 
 def _ros1(stream: BinaryIO, connections: dict[bytes, tuple[str, str]]) -> Iterator[Record]:
