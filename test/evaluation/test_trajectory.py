@@ -4,7 +4,7 @@ from evo.core import metrics, sync
 from evo.tools.file_interface import read_tum_trajectory_file
 
 from v3reg_ros.evaluation.trajectory import Errors, Trajectory
-from v3reg_ros.mapping.motion import motion_of
+from v3reg_ros.geometry.se3 import motion_of
 
 
 def wander(seed, count=60, noise=0.02):

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from toy_maps import COVARIANCE, poses_of, ring, toy_keyframe, true_edge
 
-from v3reg_ros.geometry.se3 import invert
-from v3reg_ros.mapping.motion import motion_of
-from v3reg_ros.mapping.pose_graph import Edge, relax, strain
+from v3reg_ros.geometry.se3 import invert, motion_of
+from v3reg_ros.mapping.pose_graph import Edge, chi_square, optimize
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -32,7 +31,7 @@ def test_a_graph_too_large_to_solve_whole_closes_its_loop_all_the_same():
     assert not keyframes.close_loop(Edge(599, 0, right.T_target_source @ np.diag([-1, -1, 1, 1]), COVARIANCE))
     assert keyframes.close_loop(right) and keyframes.close_loop(true_edge(truths, 590, 587))
     poses = dict(enumerate(poses_of(keyframes)))
-    assert strain(poses, [right]) < 1 and max(strain(poses, [edge]) for edge in keyframes.edges(poses)) < 6
+    assert chi_square(poses, [right]) < 1 and max(chi_square(poses, [edge]) for edge in keyframes.edges(poses)) < 6
 
 
 def test_rounding_does_not_grow_over_many_closures():
@@ -48,9 +47,9 @@ def test_the_solver_reads_a_covariance_as_translation_first_in_the_sources_frame
     sure = Edge(1, 0, T, 1e-4 * np.eye(6))
     # Surer than the other edge along the source's x, and unsure in every other direction.
     other = Edge(1, 0, T @ motion_of(np.array([0.1, 0.1, 0, 0, 0, 0])), np.diag([1e-8, 1, 1, 1, 1, 1]))
-    solved = relax({0: np.eye(4), 1: T}, [sure, other])
+    solved = optimize({0: np.eye(4), 1: T}, [sure, other])
     np.testing.assert_allclose((invert(T) @ solved[1])[:3, 3], [0.1, 0, 0], atol=1e-3)
-    assert strain(solved, [sure, other]) == pytest.approx(100, rel=0.02)
+    assert chi_square(solved, [sure, other]) == pytest.approx(100, rel=0.02)
 
 
 def test_a_segment_that_meets_the_map_moves_onto_it():
@@ -79,7 +78,7 @@ def test_eviction_keeps_the_trajectory_and_a_connected_graph(seed):
             reached += [other for other in keyframes.links[name] if other not in reached]
         assert sorted(reached) == list(keyframes.keyframes)
         poses = {name: keyframe.pose for name, keyframe in keyframes.keyframes.items()}
-        assert strain(poses, keyframes.edges(poses)) < 38
+        assert chi_square(poses, keyframes.edges(poses)) < 38
     assert list(keyframes.keyframes) == [0, 7]
     assert keyframes.nbytes == sum(keyframe.nbytes for keyframe in keyframes.keyframes.values())
     np.testing.assert_allclose(keyframes.trajectory()[1], trajectory, atol=1e-9)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 
-from v3reg_ros.geometry.se3 import invert, transform_points
-from v3reg_ros.mapping.motion import deskew, from_quaternion, motion_of, move_covariance, to_quaternion, twist_of
+from v3reg_ros.geometry.se3 import invert, motion_of, move_covariance, transform_points, twist_of
+from v3reg_ros.mapping.motion import deskew, from_quaternion, to_quaternion
 
 
 @pytest.mark.parametrize("size", [0, 1e-9, 1e-3, 0.1, 1.5])

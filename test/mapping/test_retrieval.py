@@ -2,8 +2,7 @@ import numpy as np
 import walks
 
 from v3reg_ros import Frame
-from v3reg_ros.geometry.se3 import transform_points
-from v3reg_ros.mapping.motion import motion_of
+from v3reg_ros.geometry.se3 import motion_of, transform_points
 from v3reg_ros.mapping.retrieval import describe
 
 

@@ -9,11 +9,11 @@ from walks import assert_near, true_base
 
 from v3reg_ros import Frame, Registrar
 from v3reg_ros.datasets import synthetic
-from v3reg_ros.geometry.se3 import invert
+from v3reg_ros.geometry.se3 import invert, motion_of, twist_of
 from v3reg_ros.mapping.keyframe_map import KeyframeMap
 from v3reg_ros.mapping.map_file import Snapshot, load_map, refresh_descriptors
 from v3reg_ros.mapping.mapper import keyframe_budget
-from v3reg_ros.mapping.motion import T_BODY_OPTICAL, motion_of, twist_of
+from v3reg_ros.mapping.motion import T_BODY_OPTICAL
 from v3reg_ros.mapping.settings import MappingConfig
 from v3reg_ros.mapping.state import State
 from v3reg_ros.mapping.tracker import Observation, Tracker

@@ -3,10 +3,9 @@
 import numpy as np
 
 from v3reg_ros.frame import Frame, View
-from v3reg_ros.geometry.se3 import invert
+from v3reg_ros.geometry.se3 import invert, motion_of
 from v3reg_ros.mapping.keyframe import Keyframe, PackedFrame
 from v3reg_ros.mapping.keyframe_map import KeyframeMap, Waypoint
-from v3reg_ros.mapping.motion import motion_of
 from v3reg_ros.mapping.pose_graph import Edge
 from v3reg_ros.mapping.settings import MappingConfig
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 
 # Calibration files print rotations to as few as three decimals.
 _ROTATION_TOLERANCE = 0.01
@@ -49,3 +50,29 @@ def as_rigid(matrix: ArrayLike, name: str) -> np.ndarray:
     T = np.eye(4)
     T[:3, :3], T[:3, 3] = U @ Vt, given[:3, 3]
     return T
+
+
+def motion_of(twist: np.ndarray) -> np.ndarray:
+    """The transform (4, 4) after one second of a twist (6,): translation first, in the moving frame."""
+    T = np.eye(4)
+    T[:3, :3], T[:3, 3] = Rotation.from_rotvec(twist[3:]).as_matrix(), _arc(twist[3:]) @ twist[:3]
+    return T
+
+
+def twist_of(T: np.ndarray) -> np.ndarray:
+    """The inverse of `motion_of`."""
+    turn = Rotation.from_matrix(T[:3, :3]).as_rotvec()
+    return np.concatenate([np.linalg.solve(_arc(turn), T[:3, 3]), turn])
+
+
+def move_covariance(T_a_b: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """The covariance (6, 6) of a twist in frame b, as that of the same twist in frame a."""
+    carry = adjoint(T_a_b)
+    return carry @ covariance @ carry.T
+
+
+def _arc(turn: np.ndarray) -> np.ndarray:
+    """The (3, 3) map from a twist's translation to the chord of the arc that it follows."""
+    angle, skew = np.linalg.norm(turn), np.cross(np.eye(3), turn)
+    cubic = (angle - np.sin(angle)) / angle**3 if angle > 1e-3 else 1 / 6
+    return np.eye(3) + 0.5 * np.sinc(angle / (2 * np.pi)) ** 2 * skew + cubic * skew @ skew

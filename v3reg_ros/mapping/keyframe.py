@@ -58,7 +58,7 @@ class Keyframe:
     """pose: (4, 4) T_map_sensor. Segment 0 is the map; each other segment has a frame of its own.
 
     points, colors: (N, 3) a sparse copy of the cloud, to show.
-    reach: the median range in metres, which sets the scale of every distance that concerns this keyframe.
+    median_range: the median range in metres, which sets the scale of every distance that concerns this keyframe.
     """
 
     id: int
@@ -69,15 +69,15 @@ class Keyframe:
     descriptor: np.ndarray
     points: np.ndarray
     colors: np.ndarray
-    reach: float
+    median_range: float
 
     @classmethod
     def of(cls, frame: Frame, encoding: Encoding, stamp: float) -> Keyframe:
         """A keyframe that has no place in a map yet."""
         points = encoding.points.astype(np.float32)
-        reach = float(np.median(np.linalg.norm(points, axis=1)))
+        median_range = float(np.median(np.linalg.norm(points, axis=1)))
         descriptor = describe(frame, encoding)
-        return cls(-1, stamp, -1, np.eye(4), PackedFrame.pack(frame), descriptor, points, encoding.colors, reach)
+        return cls(-1, stamp, -1, np.eye(4), PackedFrame.pack(frame), descriptor, points, encoding.colors, median_range)
 
     @property
     def nbytes(self) -> int:

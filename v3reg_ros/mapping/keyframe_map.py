@@ -97,8 +97,8 @@ class KeyframeMap:
     def separations(self, pose: np.ndarray, keyframes: Sequence[Keyframe]) -> np.ndarray:
         """How far a sensor pose is from each keyframe, where 1 is the motion that calls for a new keyframe."""
         poses = np.array([keyframe.pose for keyframe in keyframes]).reshape(-1, 4, 4)
-        reaches = np.array([keyframe.reach for keyframe in keyframes])
-        distances = np.linalg.norm(poses[:, :3, 3] - pose[:3, 3], axis=1) / reaches
+        ranges = np.array([keyframe.median_range for keyframe in keyframes])
+        distances = np.linalg.norm(poses[:, :3, 3] - pose[:3, 3], axis=1) / ranges
         angles = np.degrees(np.arccos(np.clip(((poses[:, :3, :3] * pose[:3, :3]).sum(axis=(1, 2)) - 1) / 2, -1, 1)))
         return np.hypot(distances / self.config.keyframe_distance, angles / self.config.keyframe_angle)
 

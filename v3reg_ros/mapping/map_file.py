@@ -70,7 +70,9 @@ class Snapshot:
         records = []
         for name, keyframe in keyframes.keyframes.items():
             frame = keyframe.frame
-            numbers = {field: getattr(keyframe, field) for field in ("id", "stamp", "segment", "reach")}
+            numbers = {field: getattr(keyframe, field) for field in ("id", "stamp", "segment")} | {
+                "reach": keyframe.median_range
+            }
             records.append(_KeyframeRecord(**numbers, step=frame.step, views=len(frame.views)))
             own = {field: getattr(keyframe, field) for field in ("pose", "descriptor", "points", "colors")}
             own |= {"cells": frame.cells} | ({} if frame.origin is None else {"origin": frame.origin})

@@ -118,6 +118,6 @@ class Mapper:
 
 
 def _edge(keyframe: Keyframe, fix: Fix) -> Edge:
-    unmodelled = np.diag(np.repeat([_UNMODELLED_SHIFT * keyframe.reach, _UNMODELLED_TURN], 3) ** 2)
+    unmodelled = np.diag(np.repeat([_UNMODELLED_SHIFT * keyframe.median_range, _UNMODELLED_TURN], 3) ** 2)
     registration = fix.registration
     return Edge(keyframe.id, fix.keyframe.id, registration.T_target_source, registration.covariance + unmodelled)

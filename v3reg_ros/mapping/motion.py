@@ -1,10 +1,8 @@
-"""Rigid motion as twists (6,): translation first, then rotation, in the frame that moves."""
+"""The conventions of ROS for poses, and undoing the motion within a scan."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
-
-from v3reg_ros.geometry.se3 import adjoint
 
 # From a camera's optical axes (z forward, y down) to its body's (x forward, z up).
 T_BODY_OPTICAL = np.array([[0.0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
@@ -25,25 +23,6 @@ def to_quaternion(T: np.ndarray) -> np.ndarray:
     return np.concatenate([T[:3, 3], Rotation.from_matrix(T[:3, :3]).as_quat()])
 
 
-def motion_of(twist: np.ndarray) -> np.ndarray:
-    """The transform (4, 4) that following a twist for one second gives."""
-    T = np.eye(4)
-    T[:3, :3], T[:3, 3] = Rotation.from_rotvec(twist[3:]).as_matrix(), _arc(twist[3:]) @ twist[:3]
-    return T
-
-
-def twist_of(T: np.ndarray) -> np.ndarray:
-    """The inverse of `motion_of`."""
-    turn = Rotation.from_matrix(T[:3, :3]).as_rotvec()
-    return np.concatenate([np.linalg.solve(_arc(turn), T[:3, 3]), turn])
-
-
-def move_covariance(T_a_b: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """The covariance (6, 6) of a twist in frame b, as that of the same twist in frame a."""
-    carry = adjoint(T_a_b)
-    return carry @ covariance @ carry.T
-
-
 def deskew(points: np.ndarray, delays: np.ndarray, velocity: np.ndarray) -> np.ndarray:
     """Where points (N, 3) were at one moment, given how many seconds (N,) after it each was measured.
 
@@ -54,10 +33,3 @@ def deskew(points: np.ndarray, delays: np.ndarray, velocity: np.ndarray) -> np.n
     delays = delays.astype(points.dtype)[:, None]
     flow = points @ spin + linear
     return points + delays * (flow + delays / 2 * (flow @ spin))
-
-
-def _arc(turn: np.ndarray) -> np.ndarray:
-    """The (3, 3) map from a twist's translation to the chord of the arc that it follows."""
-    angle, skew = np.linalg.norm(turn), np.cross(np.eye(3), turn)
-    cubic = (angle - np.sin(angle)) / angle**3 if angle > 1e-3 else 1 / 6
-    return np.eye(3) + 0.5 * np.sinc(angle / (2 * np.pi)) ** 2 * skew + cubic * skew @ skew

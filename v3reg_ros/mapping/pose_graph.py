@@ -9,8 +9,7 @@ import numpy as np
 import open3d
 from scipy.spatial.transform import Rotation
 
-from v3reg_ros.geometry.se3 import as_rigid, invert
-from v3reg_ros.mapping.motion import move_covariance
+from v3reg_ros.geometry.se3 import as_rigid, invert, move_covariance
 
 # Open3D's twists have their rotation first.
 _ROTATION_FIRST = np.ix_([3, 4, 5, 0, 1, 2], [3, 4, 5, 0, 1, 2])
@@ -18,9 +17,9 @@ _ROTATION_FIRST = np.ix_([3, 4, 5, 0, 1, 2], [3, 4, 5, 0, 1, 2])
 _MOST_POSES = 120
 _POSES_NEAR_THE_EDGE = 30
 # A right edge adds a chi-square of six degrees of freedom to the solved graph: above 38 once in a million.
-_MOST_ADDED_STRAIN = 38.0
+_MOST_ADDED_CHI_SQUARE = 38.0
 # Solving for less than this would move nothing by a standard deviation.
-_NEGLIGIBLE_STRAIN = 1.0
+_NEGLIGIBLE_CHI_SQUARE = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ def absorb(poses: Mapping[int, np.ndarray], links: Links, edge: Edge) -> Mapping
 
     links: each pose's edges, with it as their source, by their targets.
     """
-    if strain(poses, [edge]) < _NEGLIGIBLE_STRAIN:
+    if chi_square(poses, [edge]) < _NEGLIGIBLE_CHI_SQUARE:
         return poses
     ties = _tie_into_groups(poses, links, edge)
     leaders = {name: pose for name, pose in poses.items() if ties[name].target == name}
@@ -61,9 +60,9 @@ def absorb(poses: Mapping[int, np.ndarray], links: Links, edge: Edge) -> Mapping
         for target, old in links[source].items()
         if target < source and ties[source].target != ties[target].target
     ]
-    before = strain(relax(leaders, edges) if len(leaders) < len(poses) else leaders, edges)
-    solved = relax(leaders, [*edges, edge])
-    if not strain(solved, [*edges, edge]) - before < _MOST_ADDED_STRAIN:
+    before = chi_square(optimize(leaders, edges) if len(leaders) < len(poses) else leaders, edges)
+    solved = optimize(leaders, [*edges, edge])
+    if not chi_square(solved, [*edges, edge]) - before < _MOST_ADDED_CHI_SQUARE:
         return None
     # Each pose is now a product of many others, so rounding would grow with every closure.
     return {name: as_rigid(solved[tie.target] @ tie.T_target_source, "a solved pose") for name, tie in ties.items()}
@@ -86,7 +85,7 @@ def _tie_into_groups(poses: Mapping[int, np.ndarray], links: Links, edge: Edge) 
     return ties
 
 
-def strain(poses: Mapping[int, np.ndarray], edges: Sequence[Edge]) -> float:
+def chi_square(poses: Mapping[int, np.ndarray], edges: Sequence[Edge]) -> float:
     """The sum of the edges' squared Mahalanobis errors at these poses."""
     if not edges:
         return 0.0
@@ -97,8 +96,8 @@ def strain(poses: Mapping[int, np.ndarray], edges: Sequence[Edge]) -> float:
     return float((errors * np.linalg.solve(np.array([edge.covariance for edge in edges]), errors)).sum())
 
 
-def relax(poses: Mapping[int, np.ndarray], edges: Sequence[Edge]) -> dict[int, np.ndarray]:
-    """The poses of least strain. The edges must connect them all, and the one with the lowest id stays put."""
+def optimize(poses: Mapping[int, np.ndarray], edges: Sequence[Edge]) -> dict[int, np.ndarray]:
+    """The poses of least chi-square. The edges must connect them all, and the one with the lowest id stays put."""
     solver = open3d.pipelines.registration
     index = {name: position for position, name in enumerate(sorted(poses))}
     # The solver linearises rotations about the origin, so far from it a small turn would look like a long way.

@@ -75,7 +75,7 @@ class Fix:
     def shift_from(self, pose: np.ndarray) -> float:
         """About how far the frame's points lie from where another pose puts them, as a share of their range."""
         motion = invert(pose) @ self.pose
-        return float(np.linalg.norm(motion[:3, 3]) / self.keyframe.reach + rotation_angle(motion))
+        return float(np.linalg.norm(motion[:3, 3]) / self.keyframe.median_range + rotation_angle(motion))
 
     def holds(self, confidence: float = 0.0) -> bool:
         return self.registration.accepted and self.registration.confidence >= confidence
@@ -117,7 +117,7 @@ class Query:
     def agree(self, first: Fix, second: Fix) -> bool:
         """Whether two fixes in one segment are the same pose."""
         apart = transform_points(first.pose - second.pose, self.encoding.points)
-        return bool(np.sqrt(np.square(apart).sum(axis=1).mean()) < _AGREEMENT * first.keyframe.reach)
+        return bool(np.sqrt(np.square(apart).sum(axis=1).mean()) < _AGREEMENT * first.keyframe.median_range)
 
     def is_distinctive(self) -> bool:
         """Whether the frame registers with itself. An empty view or a blank wall does not, so nothing would with it."""

@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.se3 import adjoint, invert
+from v3reg_ros.geometry.se3 import adjoint, invert, motion_of, move_covariance, twist_of
 from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.mapping.keyframe_map import MAP_SEGMENT, KeyframeMap, Waypoint
 from v3reg_ros.mapping.mapper import Mapper
-from v3reg_ros.mapping.motion import motion_of, move_covariance, twist_of
 from v3reg_ros.mapping.query import Fix, Query
 from v3reg_ros.mapping.relocalization import is_outdone, relocalize
 from v3reg_ros.mapping.state import State

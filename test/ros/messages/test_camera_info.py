@@ -10,8 +10,8 @@ from sensor_msgs.msg import RegionOfInterest
 from walks import assert_near, true_base
 
 from v3reg_ros.geometry.camera import project
-from v3reg_ros.geometry.se3 import invert
-from v3reg_ros.mapping.motion import T_BODY_OPTICAL, motion_of
+from v3reg_ros.geometry.se3 import invert, motion_of
+from v3reg_ros.mapping.motion import T_BODY_OPTICAL
 
 
 def test_depth_with_its_own_size_intrinsics_and_frame_is_projected_through_both():

@@ -7,8 +7,8 @@ import walks
 from ros_robot import Robot
 from walks import assert_near
 
-from v3reg_ros.geometry.se3 import invert, transform_points
-from v3reg_ros.mapping.motion import motion_of, to_quaternion
+from v3reg_ros.geometry.se3 import invert, motion_of, transform_points
+from v3reg_ros.mapping.motion import to_quaternion
 
 
 def organised(points):

@@ -24,8 +24,8 @@ from tf2_ros import Buffer
 from visualization_msgs.msg import MarkerArray
 from walks import assert_near, true_base
 
-from v3reg_ros.geometry.se3 import transform_points
-from v3reg_ros.mapping.motion import T_BODY_OPTICAL, motion_of
+from v3reg_ros.geometry.se3 import motion_of, transform_points
+from v3reg_ros.mapping.motion import T_BODY_OPTICAL
 from v3reg_ros.ros.messages.conversions import matrix_of, pose_of, seconds_of
 from v3reg_ros.ros.node.lifecycle import RegistrationNode
 

@@ -12,8 +12,8 @@ import numpy as np
 from sensor_msgs.msg import CameraInfo
 
 from v3reg_ros.frame import Frame, View
-from v3reg_ros.geometry.se3 import invert
-from v3reg_ros.mapping.motion import deskew, from_quaternion, twist_of
+from v3reg_ros.geometry.se3 import invert, twist_of
+from v3reg_ros.mapping.motion import deskew, from_quaternion
 from v3reg_ros.mapping.tracker import Observation
 from v3reg_ros.ros.messages.calibration import Calibration, fingerprint
 from v3reg_ros.ros.messages.clouds import decode_cloud

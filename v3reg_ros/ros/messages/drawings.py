@@ -32,7 +32,7 @@ def keyframe_markers(header: Header, keyframes: KeyframeMap) -> MarkerArray:
     shown = keyframes.segment(MAP_SEGMENT)
     positions = {keyframe.id: keyframe.pose[:3, 3] for keyframe in shown}
     edges = np.array([(positions[edge.source], positions[edge.target]) for edge in keyframes.edges(positions)])
-    reach = shown[0].reach if shown else 1.0
+    reach = shown[0].median_range if shown else 1.0
     return MarkerArray(
         markers=[
             _marker(header, "keyframes", Marker.SPHERE_LIST, np.array(list(positions.values())), reach / 30, _BLUE),

@@ -16,8 +16,7 @@ from visualization_msgs.msg import MarkerArray
 from v3reg_ros.datasets.clouds import Cloud
 from v3reg_ros.evaluation.match_picture import draw_matches
 from v3reg_ros.frame import View
-from v3reg_ros.geometry.se3 import invert, transform_points
-from v3reg_ros.mapping.motion import move_covariance
+from v3reg_ros.geometry.se3 import invert, move_covariance, transform_points
 from v3reg_ros.mapping.query import Fix
 from v3reg_ros.mapping.tracker import Estimate, Tracker, Update
 from v3reg_ros.ros.messages.clouds import cloud_message
@@ -101,7 +100,7 @@ class Outputs:
             if len(matches):
                 self._offer(
                     "correspondences",
-                    lambda: correspondence_markers(header, matches, T_sensor, T_keyframe, keyframe.reach),
+                    lambda: correspondence_markers(header, matches, T_sensor, T_keyframe, keyframe.median_range),
                 )
 
     def show_map(self, tracker: Tracker, stamp: int) -> None:
