@@ -31,6 +31,12 @@ def test_fusion_averages_the_noise_out_of_a_wall():
     assert np.ptp(points[:, 0]) > 1.2
 
 
+def test_fusion_passes_over_an_image_without_depth():
+    wall, blank = ((np.full((240, 320), depth, np.uint16), K, np.eye(4)) for depth in (1000, 0))
+    np.testing.assert_allclose(fuse_depth([blank, wall])[:, 2], 1, atol=1e-4)
+    assert fuse_depth([blank]).shape == (0, 3)
+
+
 def test_a_fragment_is_in_its_first_cameras_frame_and_each_view_sees_its_own_depth():
     world = random_rigid(0)
     samples = [replace(sample, T_world_sensor=world @ sample.T_world_sensor) for sample in room()[:3]]
