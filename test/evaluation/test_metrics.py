@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from recordings import information, random_rigid, rigid
-from scipy.stats import binomtest
 
 from v3reg_ros.evaluation.metrics import KITTI_RULE, OFFICIAL_RULE, RMSE_RULE, V3REG_RULE, pose_error
 from v3reg_ros.evaluation.rates import Rate
@@ -50,12 +49,16 @@ def test_only_an_rmse_from_20_to_30_cm_is_doubtful():
     assert not any(map(V3REG_RULE.doubtful, errors))
 
 
-@pytest.mark.parametrize(("count", "total"), [(0, 5), (5, 5), (13, 18), (1, 1000)])
-def test_intervals_are_wilsons(count, total):
-    assert Rate(count, total).interval == pytest.approx(
-        binomtest(count, total).proportion_ci(method="wilson"), abs=1e-6
-    )
+@pytest.mark.parametrize(
+    ("count", "total", "interval"),
+    [(0, 5, (0, 0.434482)), (5, 5, (0.565518, 1)), (13, 18, (0.491273, 0.875002)), (1, 1000, (0.000177, 0.005643))],
+)
+def test_intervals_are_wilsons(count, total, interval):
+    assert Rate(count, total).interval == pytest.approx(interval, abs=1e-6)
 
 
 def test_repeating_a_pair_does_not_narrow_the_interval():
     assert Rate(40, 80, independent=16).interval == Rate(8, 16).interval
+    for count in range(16):
+        low, high = Rate(count, 15, independent=3).interval
+        assert low <= count / 15 <= high

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-_Z_95 = 1.959964
+from scipy.stats import binomtest
 
 
 @dataclass(frozen=True)
@@ -35,11 +34,9 @@ class Rate:
         """Wilson's 95% interval."""
         if not self.total:
             return 0.0, 1.0
-        trials, share = self.independent or self.total, self.count / self.total
-        weight = _Z_95**2 / trials
-        centre = (share + weight / 2) / (1 + weight)
-        half = _Z_95 * math.sqrt(share * (1 - share) / trials + weight / (4 * trials)) / (1 + weight)
-        return max(0.0, min(share, centre - half)), min(1.0, max(share, centre + half))
+        trials = self.independent or self.total
+        low, high = binomtest(round(trials * self.count / self.total), trials).proportion_ci(method="wilson")
+        return float(low), float(high)
 
     @property
     def percent(self) -> str:
