@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     if args.cloud:
         write_cloud(args.cloud, merge(clouds))
     if args.trajectory:
-        trajectory.write(args.trajectory)
+        trajectory.write(args.trajectory, of_base=True)
     if args.picture:
         save_picture(args.picture, draw_clouds(clouds, LIDAR_UP, trajectory.positions))
     print(f"{len(keyframes)} keyframes and {len(trajectory)} poses. Wrote {', '.join(map(str, outputs))}.")

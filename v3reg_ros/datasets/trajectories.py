@@ -1,13 +1,19 @@
 """Trajectory files in TUM's and KITTI's formats, and poses between their rows."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
-from v3reg_ros.datasets.files import read_table
+from v3reg_ros.datasets.files import read_table, read_text
 from v3reg_ros.geometry.se3 import as_rigid
+from v3reg_ros.runtime.outputs import written_whole
+
+_OF_BASE = "poses of the robot's base"
+# Version 0.1.0 wrote only the base's poses, unlabelled, under this header and with nine decimals.
+_UNLABELLED = re.compile(r"# stamp tx ty tz qx qy qz qw\n(-?\d+\.\d{9}(\s|$)){8}")
 
 
 def read_tum_trajectory(path: Path) -> tuple[np.ndarray, np.ndarray]:
@@ -21,6 +27,20 @@ def read_tum_trajectory(path: Path) -> tuple[np.ndarray, np.ndarray]:
     poses = np.tile(np.eye(4), (len(rows), 1, 1))
     poses[:, :3, :3], poses[:, :3, 3] = Rotation.from_quat(rows[:, 4:]).as_matrix(), rows[:, 1:4]
     return rows[:, 0], poses
+
+
+def write_tum_trajectory(path: Path, stamps: np.ndarray, poses: np.ndarray, of_base: bool) -> None:
+    """of_base: say in a comment that these are the base's poses, where readers would assume the camera's."""
+    quaternions = np.reshape([Rotation.from_matrix(pose[:3, :3]).as_quat() for pose in poses], (-1, 4))
+    header = f"{_OF_BASE}\n" * of_base + "timestamp tx ty tz qx qy qz qw"
+    with written_whole(path) as draft:
+        np.savetxt(draft, np.column_stack([stamps, poses[:, :3, 3], quaternions]), fmt="%.9f", header=header)
+
+
+def holds_base_poses(path: Path) -> bool:
+    """Whether a trajectory file is one that this package wrote for the robot's base."""
+    start = read_text(path)[:1000]
+    return _OF_BASE in start or _UNLABELLED.match(start) is not None
 
 
 def read_kitti_poses(path: Path) -> np.ndarray:

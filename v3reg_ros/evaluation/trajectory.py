@@ -8,13 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
-from v3reg_ros.datasets.trajectories import poses_at
-from v3reg_ros.geometry.batched import procrustes
+from v3reg_ros.datasets.trajectories import poses_at, write_tum_trajectory
 from v3reg_ros.geometry.se3 import invert, rotation_angle
-from v3reg_ros.mapping.motion import to_quaternion
-from v3reg_ros.runtime.outputs import written_whole
 
 if TYPE_CHECKING:
     from v3reg_ros.mapping.keyframe_map import KeyframeMap
@@ -46,11 +42,9 @@ class Trajectory:
     def length(self) -> float:
         return float(np.linalg.norm(np.diff(self.positions, axis=0), axis=1).sum())
 
-    def write(self, path: Path) -> None:
-        """In TUM's format, which `evo` reads."""
-        rows = [[stamp, *to_quaternion(pose)] for stamp, pose in zip(self.stamps, self.poses, strict=True)]
-        with written_whole(path) as draft:
-            np.savetxt(draft, np.reshape(rows, (-1, 8)), fmt="%.9f", header="stamp tx ty tz qx qy qz qw")
+    def write(self, path: Path, of_base: bool = False) -> None:
+        """In TUM's format, which `evo` reads. of_base: label the poses as the base's, and not the camera's."""
+        write_tum_trajectory(path, self.stamps, self.poses, of_base)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +70,7 @@ class Errors:
         if len(known) < _FEWEST_POSES:
             return None
         ours, theirs = estimate.poses[known], np.array([found[index] for index in known])
-        source, target = (torch.from_numpy(poses[:, :3, 3]) for poses in (theirs, ours))
-        T = procrustes(source, target, torch.ones(len(known), dtype=torch.float64)).numpy()
+        T = _best_fit(theirs[:, :3, 3], ours[:, :3, 3])
         distances = np.linalg.norm((T @ theirs - ours)[:, :3, 3], axis=1)
         slips = invert(invert(theirs[:-1]) @ theirs[1:]) @ invert(ours[:-1]) @ ours[1:]
         shifts, turns = np.linalg.norm(slips[:, :3, 3], axis=1), np.degrees([rotation_angle(slip) for slip in slips])
@@ -122,6 +115,15 @@ class Run:
     map: KeyframeMap
     counts: Mapping[str, int]
     warnings: Sequence[str]
+
+
+def _best_fit(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The T_target_source (4, 4) of least squares between positions (N, 3), by Kabsch's method."""
+    U, _, Vt = np.linalg.svd((target - target.mean(axis=0)).T @ (source - source.mean(axis=0)))
+    T = np.eye(4)
+    T[:3, :3] = U * (1, 1, np.sign(np.linalg.det(U @ Vt))) @ Vt
+    T[:3, 3] = target.mean(axis=0) - T[:3, :3] @ source.mean(axis=0)
+    return T
 
 
 def _rms(values: np.ndarray) -> float:
