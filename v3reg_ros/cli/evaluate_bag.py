@@ -48,11 +48,11 @@ def run(args: argparse.Namespace) -> int:
 
     errors, warnings = {}, list(result.warnings)
     for name, trajectory in (("corrected", result.corrected), ("published", result.published)):
-        trajectory.write(output / f"{name}.txt")
+        trajectory.write(output / f"{name}.txt", of_base=True)
         if truth is not None and (found := Errors.of(trajectory, truth)):
             errors[name] = found
     if "corrected" in errors:
-        errors["corrected"].truth.write(output / "truth.txt")
+        errors["corrected"].truth.write(output / "truth.txt", of_base=True)
         if unknown := len(result.corrected) - len(errors["corrected"].truth):
             warnings.append(f"{unknown} poses have no truth near their stamps, and are left out of the errors")
     elif truth is not None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from v3reg_ros.datasets.files import read_fields
-from v3reg_ros.datasets.trajectories import read_kitti_poses, read_tum_trajectory
+from v3reg_ros.datasets.trajectories import holds_base_poses, read_kitti_poses, read_tum_trajectory
 from v3reg_ros.evaluation.trajectory import Trajectory
 from v3reg_ros.ros.bags.reader import POSES, Bag, absolute
 from v3reg_ros.ros.bags.survey import early_transforms, tf_roles
@@ -37,7 +37,8 @@ def find_truth(bag: Bag, config: NodeConfig) -> str | None:
 def read_truth(bag: Bag, config: NodeConfig, source: str, frame: str | None = None) -> Trajectory:
     """The base's true poses. source: a topic, `tf:FRAME`, or a TUM or KITTI file.
 
-    frame: whose poses the source holds; by default a topic's child frame or the base, and for a file the camera.
+    frame: whose poses the source holds; by default a topic's child frame or the base, and for a file the camera,
+        unless this package wrote it for the base.
     """
     if source.startswith("tf:"):
         return _from_tf(bag, source.removeprefix("tf:").lstrip("/"), config.base_frame)
@@ -48,7 +49,8 @@ def read_truth(bag: Bag, config: NodeConfig, source: str, frame: str | None = No
     elif Path(source).is_file():
         truth = _from_file(Path(source), bag, ranging, config.time_offset)
         image = bag.first(absolute(config.topics.color) if config.topics.color else ranging)
-        usual = config.camera_frame or (frame_of(image.header) if image else config.base_frame)
+        camera = config.camera_frame or (frame_of(image.header) if image else config.base_frame)
+        usual = config.base_frame if holds_base_poses(Path(source)) else camera
     else:
         choices = ", ".join([*bag.topics(*POSES), "tf:FRAME"])
         raise ValueError(
