@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 SOURCES = sorted((ROOT / "v3reg_ros").rglob("*.py"))
 MANIFEST = ElementTree.parse(ROOT / "package.xml")
 ROS_MODULES = {each.text.removesuffix("_py") for each in MANIFEST.iter("exec_depend")}
-DISTRIBUTIONS = {"cv2": "opencv-python-headless", "yaml": "pyyaml", "PIL": "pillow"}
+DISTRIBUTIONS = {"cv2": "opencv-python-headless", "yaml": "pyyaml", "PIL": "pillow", "lzf": "python-neo-lzf"}
 # What each folder must not import. Imports point one way, from geometry up to ros.
 ABOVE = {
     "geometry": {"model", "pose", "registrar", "mapping", "evaluation", "datasets", "ros", "cli"},
