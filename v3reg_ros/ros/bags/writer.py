@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import re
+import sqlite3
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -21,6 +24,7 @@ TRUTH_TOPIC = "/ground_truth"
 _TYPES = get_typestore(Stores.ROS2_HUMBLE)
 _NEVER = QosTime(0, 0)
 _FLOAT32 = 7
+_DRAFT = ".unfinished-bag-"
 
 
 @dataclass(frozen=True)
@@ -58,27 +62,42 @@ def write_bag(
     """Write the bag whole or not at all. The truth goes to `TRUTH_TOPIC`, never to /tf."""
     if path.exists():
         raise ValueError(f"{path} exists already: name a new folder for the bag")
+    if storage == "sqlite3" and re.search(r"[?#]|%[0-9a-fA-F]{2}", str(path)):
+        raise ValueError(f"SQLite reads the ?, # or % in {path} as part of a URI: name another folder")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        # Humble cannot read the metadata of version 9.
-        with Writer(draft, version=8, storage_plugin=StoragePlugin[storage.upper()]) as writer:
-            connections: dict[str, Any] = {}
-            for index, sample in enumerate(samples):
-                if not index:
-                    # To tf2, a stamp of zero means "the latest".
-                    shift = 0.0 if sample.stamp > 0 else 1.0 - sample.stamp
-                stamp = round((sample.stamp + shift) * 1e6) * 1000
-                for order, (topic, message) in enumerate(_messages(sample, stamp, NAMINGS[rig], first=not index)):
-                    kind = message.__msgtype__
-                    if topic not in connections:
-                        qos = [_qos(latched=topic == "/tf_static")]
-                        connections[topic] = writer.add_connection(
-                            topic, kind, typestore=_TYPES, offered_qos_profiles=qos
-                        )
-                    writer.write(connections[topic], stamp + order, _TYPES.serialize_cdr(message, kind))
-                progress()
-        draft.rename(path)
+    try:
+        with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            # Humble cannot read the metadata of version 9.
+            with Writer(draft, version=8, storage_plugin=StoragePlugin[storage.upper()]) as writer:
+                _write(samples, writer, NAMINGS[rig], progress)
+            for file in draft.iterdir():
+                with file.open("rb") as written:
+                    os.fsync(written.fileno())
+            draft.rename(path)
+    except sqlite3.Error as error:
+        raise OSError(f"{path}: {error}: check that the disk has room for the bag") from error
+    except OSError as error:
+        # A fault in reading the recording names that file already.
+        if error.errno is None or error.filename is not None and _DRAFT not in str(error.filename):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error
+
+
+def _write(samples: Iterable[Sample], writer: Writer, names: Naming, progress: Callable[[], None]) -> None:
+    connections: dict[str, Any] = {}
+    for index, sample in enumerate(samples):
+        if not index:
+            # To tf2, a stamp of zero means "the latest".
+            shift = 0.0 if sample.stamp > 0 else 1.0 - sample.stamp
+        stamp = round((sample.stamp + shift) * 1e6) * 1000
+        for order, (topic, message) in enumerate(_messages(sample, stamp, names, first=not index)):
+            kind = message.__msgtype__
+            if topic not in connections:
+                qos = [_qos(latched=topic == "/tf_static")]
+                connections[topic] = writer.add_connection(topic, kind, typestore=_TYPES, offered_qos_profiles=qos)
+            writer.write(connections[topic], stamp + order, _TYPES.serialize_cdr(message, kind))
+        progress()
 
 
 def _messages(sample: Sample, stamp: int, names: Naming, first: bool) -> Iterator[tuple[str, Any]]:
