@@ -35,7 +35,10 @@ def run(args: argparse.Namespace) -> int:
     from v3reg_ros.ros.bags.player import Player, own_node
     from v3reg_ros.ros.bags.reader import Bag
 
-    with closing(Bag(args.bag)) as bag, suppress(KeyboardInterrupt), own_node("v3reg_player", args.namespace) as node:
+    bag = Bag(args.bag)
+    if known := bag.damage:
+        print(f"Note: {known}", file=sys.stderr)
+    with closing(bag), suppress(KeyboardInterrupt), own_node("v3reg_player", args.namespace) as node:
         player = Player(node, bag)
         print("Waiting for the node.", file=sys.stderr, flush=True)
         player.connect()
@@ -45,7 +48,9 @@ def run(args: argparse.Namespace) -> int:
         player.catch_up()
         # Python restores the default handler as it exits, which would turn a late Ctrl-C into a failure.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        print(bag.damage or "The bag has ended.", file=sys.stderr)
+        print("The bag has ended.", file=sys.stderr)
+    if bag.damage and not known:
+        print(f"Note: {bag.damage}", file=sys.stderr)
     return 0
 
 

@@ -1,6 +1,7 @@
 """Print a parameter file for the node, with the sensor, topics and frames that a bag holds."""
 
 import argparse
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -20,5 +21,7 @@ def run(args: argparse.Namespace) -> int:
     with closing(Bag(args.bag)) as bag:
         parameters = bag_parameters(bag, args)
     node_config(parameters)
+    if bag.damage:
+        print(f"Note: {bag.damage}", file=sys.stderr)
     print(parameter_file(parameters), end="")
     return 0

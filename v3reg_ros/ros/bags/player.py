@@ -12,7 +12,6 @@ from rcl_interfaces.srv import GetParameters
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
-from rclpy.serialization import deserialize_message
 from rclpy.signals import SignalHandlerOptions
 from rosgraph_msgs.msg import Clock
 from rosidl_runtime_py.utilities import get_message
@@ -138,7 +137,7 @@ class Player:
 
     def _without_theirs(self, record: Record) -> TFMessage:
         """A recorded parent of the base, such as the truth or an earlier run, would give that frame two."""
-        transforms = deserialize_message(record.data, TFMessage).transforms
+        transforms = (self._bag.decode(record) or TFMessage()).transforms
         return TFMessage(
             transforms=[each for each in transforms if each.child_frame_id.lstrip("/") not in self._theirs]
         )

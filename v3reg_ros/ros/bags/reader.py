@@ -9,12 +9,14 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+import yaml
+import zstandard
 from rclpy.serialization import deserialize_message
-from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 from rosidl_runtime_py.utilities import get_message
 
-from v3reg_ros.ros.bags.salvage import Record, salvage
+from v3reg_ros.ros.bags.salvage import Record
+from v3reg_ros.ros.bags.storage import ROS1_SUFFIXES, Storage
 
 TF = "tf2_msgs/msg/TFMessage"
 IMAGES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
@@ -26,7 +28,8 @@ POSES = (
     "geometry_msgs/msg/TransformStamped",
 )
 _KNOWN = {kind: kind for kind in (TF, *IMAGES, CAMERA_INFO, CLOUD, *POSES)} | {"tf/msg/tfMessage": TF}
-_STORAGE = re.compile(r".*\.(mcap|db3|bag)(\.zstd)?")
+_STORAGE = re.compile(r".*\.(mcap|db3|bag)(\.zstd|\.active)?")
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
 def is_bag(path: Path) -> bool:
@@ -34,43 +37,38 @@ def is_bag(path: Path) -> bool:
 
 
 class Bag:
-    """types, counts: of each topic that holds messages of a type that is of use here. Topics start with a slash.
-
-    damage: what is wrong with the bag, if it is not whole. Reading can reveal it.
-    """
+    """types, counts: of each topic that holds messages of a type that is of use here. Topics start with a slash."""
 
     def __init__(self, path: Path) -> None:
         if not path.exists():
             raise ValueError(f"{path} does not exist: give a rosbag2 folder, or a .mcap, .db3 or .bag file")
-        self.path, self.damage = path, ""
-        if path.is_file() and path.suffix != ".bag" and (path.parent / "metadata.yaml").exists():
-            # Only the metadata says how the files are compressed.
-            path = path.parent if path.name == "metadata.yaml" or _storage_files(path.parent) == [path] else path
-        self._files = _storage_files(path) if path.is_dir() else [path]
-        self._ros1 = any(file.suffix == ".bag" for file in self._files)
-        self._typestore = get_typestore(Stores.ROS2_HUMBLE) if self._ros1 else None
-        self._stack = ExitStack()
-        self._readers: list[Any] = []
+        self.path, self._fault = path, ""
+        folder = path.parent if path.name == "metadata.yaml" else path
+        files = _storage_files(folder) if folder.is_dir() else [path]
+        ros1 = any(file.suffix in ROS1_SUFFIXES for file in files)
+        self._typestore = get_typestore(Stores.ROS2_HUMBLE) if ros1 else None
+        files, expected = self._listed(folder, files) if folder.is_dir() and not ros1 else (files, Counter())
+        with ExitStack() as stack:
+            self._storages = [Storage(file, stack) for file in files]
+            if not any(storage.counts for storage in self._storages):
+                cause = next((storage.fault for storage in self._storages), "it has no .mcap, .db3 or .bag file")
+                raise ValueError(f"{path} is not a bag, or nothing of it can be read: {cause or 'it is empty'}")
+            self._stack = stack.pop_all()
         self.types: dict[str, str] = {}
         self.counts: Counter[str] = Counter()
-        try:
-            readers: list[Any] = [*map(rosbag1.Reader, self._files)] if self._ros1 else [rosbag2.Reader(path)]
-            self._readers = [self._stack.enter_context(reader) for reader in readers]
-            found = [(each.topic, each.msgtype, each.msgcount) for reader in readers for each in reader.connections]
-        except PermissionError:
-            raise
-        # A damaged file makes the library fail in any number of ways.
-        except Exception as error:
-            self._readers = []
-            found = [(*key, count) for key, count in Counter(record[:2] for record in self._salvaged()).items()]
-            if not found:
-                self.close()
-                raise ValueError(f"{path} is not a bag, or nothing of it can be read: {error}") from error
-            self.damage = f"{path} is cut short or damaged, and is read as far as it goes"
-        for topic, kind, count in found:
-            if kind in _KNOWN and count:
+        for (topic, kind), count in sum((storage.counts for storage in self._storages), Counter()).items():
+            if kind in _KNOWN:
                 self.types[absolute(topic)] = _KNOWN[kind]
                 self.counts[absolute(topic)] += count
+        if missing := (expected - self.counts).total():
+            self._fault = self._fault or f"{missing} messages that metadata.yaml counts are missing"
+
+    @property
+    def damage(self) -> str:
+        """What is wrong with the bag, if it is not whole. Reading can reveal it."""
+        faults = [f"{storage.path.name}: {storage.fault}" for storage in self._storages if storage.fault]
+        fault = " ".join(next(iter(faults), self._fault).split())
+        return fault and f"{self.path} is cut short or damaged ({fault}), and is read as far as it goes"
 
     def close(self) -> None:
         self._stack.close()
@@ -80,38 +78,53 @@ class Bag:
 
     def records(self, topics: Collection[str]) -> Iterator[Record]:
         """The topics' messages in the order of recording, serialised as ROS 2 does."""
+        topics = {topic for topic in topics if topic in self.types}
+        for storage in self._storages:
+            for topic, _, time, data in storage.records(lambda topic: absolute(topic) in topics):
+                kind = self.types[topic := absolute(topic)]
+                try:
+                    if self._typestore:
+                        data = bytes(self._typestore.ros1_to_cdr(data, kind))
+                    # rosbag2 can compress each message, and says so only in the metadata, which is written last.
+                    elif data[:4] == _ZSTD_MAGIC:
+                        data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
+                except Exception:
+                    self._fault = f"broken messages on {topic} are left out"
+                    continue
+                yield Record(topic, kind, time, data)
+
+    def decode(self, record: Record) -> Any | None:
+        """The message, or None if it is damaged."""
         try:
-            for topic, _, time, data in self._indexed(topics) if self._readers else self._salvaged():
-                if (topic := absolute(topic)) in topics and topic in self.types:
-                    cdr = self._typestore.ros1_to_cdr(data, self.types[topic]) if self._typestore else data
-                    yield Record(topic, self.types[topic], time, bytes(cdr))
-        except Exception as error:
-            self.damage = f"{self.path} is damaged ({error}), and is read only up to there"
+            return deserialize_message(record.data, get_message(record.type))
+        except (RuntimeError, TypeError, ValueError, MemoryError):
+            self._fault = f"broken messages on {record.topic} are left out"
+            return None
 
     def messages(self, topics: Collection[str]) -> Iterator[tuple[str, int, Any]]:
         """Each message's topic, the nanosecond of its recording, and the message."""
         for record in self.records(topics):
-            try:
-                message = deserialize_message(record.data, get_message(record.type))
-            except (RuntimeError, ValueError, MemoryError):
-                self.damage = f"{self.path} holds damaged messages on {record.topic}, which are left out"
-                continue
-            yield record.topic, record.time, message
+            if (message := self.decode(record)) is not None:
+                yield record.topic, record.time, message
 
     def first(self, topic: str) -> Any | None:
         messages: Any = self.messages([topic])
         with closing(messages):
             return next((message for _, _, message in messages), None)
 
-    def _indexed(self, topics: Collection[str]) -> Iterator[Record]:
-        for reader in self._readers:
-            wanted = [each for each in reader.connections if absolute(each.topic) in topics]
-            for connection, time, data in reader.messages(wanted) if wanted else ():
-                yield Record(connection.topic, connection.msgtype, time, data)
-
-    def _salvaged(self) -> Iterator[Record]:
-        for file in self._files:
-            yield from salvage(file)
+    def _listed(self, folder: Path, files: list[Path]) -> tuple[list[Path], Counter[str]]:
+        """The files that metadata.yaml lists, or else all, and its count for each topic of use."""
+        expected: Counter[str] = Counter()
+        try:
+            metadata = yaml.safe_load((folder / "metadata.yaml").read_bytes())["rosbag2_bagfile_information"]
+            listed = [folder / Path(name).name for name in metadata["relative_file_paths"]]
+            for entry in metadata["topics_with_message_count"]:
+                if entry["topic_metadata"]["type"] in _KNOWN:
+                    expected[absolute(entry["topic_metadata"]["name"])] += entry["message_count"]
+        except (AttributeError, FileNotFoundError, KeyError, TypeError, yaml.YAMLError):
+            self._fault = "metadata.yaml is missing or broken"
+            return files, expected
+        return [file for file in listed if file.is_file()] or files, expected
 
 
 def absolute(topic: str) -> str:
@@ -119,6 +132,7 @@ def absolute(topic: str) -> str:
 
 
 def _storage_files(folder: Path) -> list[Path]:
-    """In the order of recording, where part 10 follows part 9."""
-    files = (path for path in folder.iterdir() if _STORAGE.fullmatch(path.name))
-    return sorted(files, key=lambda path: (len(path.name), path.name))
+    """In the order of recording, where part 10 follows part 9. A part that is there unpacked too counts once."""
+    found = {path for path in folder.iterdir() if _STORAGE.fullmatch(path.name)}
+    files = (path for path in found if path.with_suffix("") not in found)
+    return sorted(files, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.name))

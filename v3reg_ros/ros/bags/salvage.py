@@ -1,4 +1,4 @@
-"""Reading what is left of a bag that was cut short, and so has no index, from its start."""
+"""Reading a storage file from its start, where it has no index, as when it was cut short."""
 
 from __future__ import annotations
 
@@ -6,22 +6,16 @@ import bz2
 import io
 import sqlite3
 import struct
-import tempfile
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import lz4.frame
-import zstandard
-from mcap.exceptions import McapError
 from mcap.reader import NonSeekingReader
 
-# What a reader meets at the place where the file stops making sense.
-BREAKS: tuple[type[Exception], ...] = (EOFError, KeyError, OSError, RuntimeError, ValueError)
-BREAKS += (McapError, sqlite3.Error, struct.error, zstandard.ZstdError)
 _LARGEST_RECORD = 1 << 30
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _ROS1_MESSAGE, _ROS1_CHUNK, _ROS1_CONNECTION = b"\x02", b"\x05", b"\x07"
 
 
@@ -35,28 +29,22 @@ class Record(NamedTuple):
 
 
 def salvage(path: Path) -> Iterator[Record]:
-    """The messages of one .mcap, .db3 or .bag file, perhaps under .zstd, as far as they are whole."""
-    try:
-        if path.suffix == ".zstd":
-            yield from _decompressed(path)
-        elif path.suffix == ".db3":
-            yield from _sqlite(path)
-        else:
-            with path.open("rb") as file:
-                if path.suffix == ".mcap":
-                    yield from _mcap(file)
-                elif path.suffix == ".bag" and file.read(13) == b"#ROSBAG V2.0\n":
-                    yield from _ros1(file, {})
-    except BREAKS:
-        return
+    """The messages of one .mcap, .db3 or .bag file. It raises at the place where the file stops making sense."""
+    with path.open("rb") as file:
+        if path.suffix == ".db3":
+            # SQLite fills a page that was cut with zeros, which would pass for the end of the last message.
+            yield from (whole for whole, _ in pairwise(_sqlite(path))) if ends_within_a_page(path) else _sqlite(path)
+        elif path.suffix == ".mcap":
+            yield from _mcap(file)
+        elif file.read(13) == b"#ROSBAG V2.0\n":
+            yield from _ros1(file, {})
 
 
-def _decompressed(path: Path) -> Iterator[Record]:
-    with tempfile.TemporaryDirectory() as folder:
-        inner = Path(folder, path.stem)
-        with path.open("rb") as source, inner.open("wb") as sink:
-            zstandard.ZstdDecompressor().copy_stream(source, sink)
-        yield from salvage(inner)
+def ends_within_a_page(path: Path) -> bool:
+    """Whether an SQLite file does. Its header gives the size of a page, where 1 stands for 65,536."""
+    with path.open("rb") as file:
+        page = int.from_bytes(file.read(18)[16:], "big")
+    return bool(path.stat().st_size % (page if page > 1 else 1 << 16))
 
 
 def _sqlite(path: Path) -> Iterator[Record]:
@@ -65,12 +53,12 @@ def _sqlite(path: Path) -> Iterator[Record]:
         database.execute("PRAGMA writable_schema = ON")
         topics = {key: (name, kind) for key, name, kind in database.execute("SELECT id, name, type FROM topics")}
         for key, time, data in database.execute("SELECT topic_id, timestamp, data FROM messages ORDER BY id"):
-            yield Record(*topics[key], time, _unwrap(data))
+            yield Record(*topics[key], time, data)
 
 
 def _mcap(file: BinaryIO) -> Iterator[Record]:
     for schema, channel, message in NonSeekingReader(file, validate_crcs=True).iter_messages(log_time_order=False):
-        yield Record(channel.topic, schema.name if schema else "", message.log_time, _unwrap(message.data))
+        yield Record(channel.topic, schema.name if schema else "", message.log_time, message.data)
 
 
 def _ros1(stream: BinaryIO, connections: dict[bytes, tuple[str, str]]) -> Iterator[Record]:
@@ -107,15 +95,8 @@ def _sized(stream: BinaryIO, partly: bool = False) -> bytes:
 
 
 def _inflate(data: bytes, compression: str) -> BinaryIO:
-    if compression == "zstd":
-        data = zstandard.ZstdDecompressor().decompressobj().decompress(data)
-    elif compression == "lz4":
+    if compression == "lz4":
         data = lz4.frame.LZ4FrameDecompressor().decompress(data)
     elif compression == "bz2":
         data = bz2.BZ2Decompressor().decompress(data)
     return io.BytesIO(data)
-
-
-def _unwrap(data: bytes) -> bytes:
-    """rosbag2 can compress each message, and says so only in the metadata, which is written last."""
-    return _inflate(data, "zstd").read() if data[:4] == _ZSTD_MAGIC else data
