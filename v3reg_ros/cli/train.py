@@ -90,4 +90,6 @@ def _sources(path: Path, recipe: Recipe, args: argparse.Namespace) -> list[Sourc
         if truth is None:
             raise ValueError(f"{path} has no true poses: name a topic, a TF frame or a file with --truth")
         frames, poses = posed_frames(bag, config, truth)
+    if bag.damage:
+        print(f"Note: {bag.damage}")
     return [recorded(path.resolve().stem, poses, frames.__getitem__, outdoor=config.sensor != "rgbd")]
