@@ -24,7 +24,9 @@ REQUIRES = [
     "scipy>=1.8",
     "threadpoolctl>=3.1",
     "timm>=1.0.20",
-    "torch>=2.5",
+    # JetPack's builds are pre-releases, such as 2.5.0a0, which >=2.5 would have pip replace.
+    "torch>=2.5.0a0",
+    "torchvision>=0.20.0a0",
     "zstandard>=0.20",
 ]
 EXTRAS = {

@@ -78,6 +78,11 @@ install_packages() {
   shift
   say "installing Python packages"
   export PIP_ROOT_USER_ACTION=ignore
+  # A Jetson's PyTorch is built for its GPU, so pip must fail sooner than replace it.
+  if [ -e /etc/nv_tegra_release ]; then
+    "$python" -m pip list --format=freeze | sed -nE '/^torch(vision)?==/p' >"${python%/bin/python}/jetpack.txt"
+    set -- --constraint "${python%/bin/python}/jetpack.txt" "$@"
+  fi
   "$python" - "$root/setup.py" <<'PYTHON' | "$python" -m pip install --quiet --prefer-binary -r /dev/stdin "$@"
 import ast, pathlib, sys
 statements = ast.parse(pathlib.Path(sys.argv[1]).read_text()).body
