@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from pykdtree.kdtree import KDTree
+from scipy.spatial import KDTree
 
 from v3reg_ros.frame import UNSEEN, Frame, colors_of
 from v3reg_ros.geometry.se3 import transform_points
@@ -56,13 +56,12 @@ def near(points: np.ndarray, others: np.ndarray, radius: float) -> np.ndarray:
     """(N,) which of the points have one of the others within `radius`."""
     if not len(points) or not len(others):
         return np.zeros(len(points), dtype=bool)
-    tree = KDTree(np.ascontiguousarray(others, dtype=np.float64))
-    return tree.query(np.ascontiguousarray(points, dtype=np.float64), distance_upper_bound=radius)[0] < radius
+    return KDTree(others).query(points, distance_upper_bound=radius)[0] < radius
 
 
 def overlap(source: np.ndarray, target: np.ndarray, T_target_source: np.ndarray, radius: float) -> float:
     """The smaller of the two shares of points that have a neighbour within `radius` in the other cloud."""
     if not len(source) or not len(target):
         return 0.0
-    moved = transform_points(T_target_source, source)
+    moved = transform_points(T_target_source, source.astype(np.float64))
     return float(min(near(moved, target, radius).mean(), near(target, moved, radius).mean()))

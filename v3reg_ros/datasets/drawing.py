@@ -3,8 +3,7 @@
 import itertools
 
 import numpy as np
-from pykdtree.kdtree import KDTree
-from scipy.spatial import cKDTree
+from scipy.spatial import KDTree
 
 from v3reg_ros.datasets.clouds import INDOOR_RADIUS, INDOOR_VOXEL, thin
 from v3reg_ros.datasets.pair_lists import ListedPair
@@ -37,7 +36,7 @@ def _by_distance(
     sequence: Sequence, poses: dict[int, np.ndarray], per_band: int, random: np.random.Generator
 ) -> list[ListedPair]:
     names, positions = [sequence.names[index] for index in poses], np.array(list(poses.values()))[:, :3, 3]
-    close = cKDTree(positions).query_pairs(max(high for _, high in DISTANCE_BANDS.values()), output_type="ndarray")
+    close = KDTree(positions).query_pairs(max(high for _, high in DISTANCE_BANDS.values()), output_type="ndarray")
     close = close[np.lexsort(close.T)]
     distances = np.linalg.norm(positions[close[:, 0]] - positions[close[:, 1]], axis=1)
     return [

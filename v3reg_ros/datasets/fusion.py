@@ -1,6 +1,7 @@
 """Depth images fused into one surface through Open3D's truncated signed distance (TSDF) grid."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import open3d as o3d
@@ -10,6 +11,8 @@ from v3reg_ros.datasets.cache import cached, digest
 _VOXEL, _TRUNCATION, _MAX_DEPTH = 0.0125, 0.04, 6.0
 # 3DMatch's fragments are cut to a 3 m cube ahead of their first camera, and their overlaps follow from it.
 _CENTRE, _HALF_SIDE = (0.0, 0.0, 2.0), 1.5
+# Open3D's annotations rule out the tuples and arrays that it takes.
+_o3d: Any = o3d
 
 # Depth (H, W) in float metres or uint16 millimetres, its (3, 3) intrinsics, and T_camera_fragment.
 DepthView = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -22,7 +25,7 @@ def fuse_depth(views: Sequence[DepthView]) -> np.ndarray:
 
 
 def _surface(views: Sequence[DepthView]) -> np.ndarray:
-    grid = o3d.t.geometry.VoxelBlockGrid(("tsdf", "weight"), (o3d.core.float32,) * 2, (1, 1), _VOXEL, 8)
+    grid = _o3d.t.geometry.VoxelBlockGrid(("tsdf", "weight"), (o3d.core.float32,) * 2, (1, 1), _VOXEL, 8)
     # Half a voxel keeps the points off the borders of the voxels that they are later thinned to.
     T_fragment_grid = np.eye(4)
     T_fragment_grid[:3, 3] = _VOXEL / 2
@@ -30,8 +33,8 @@ def _surface(views: Sequence[DepthView]) -> np.ndarray:
         metres = depth.astype(np.float32) / np.float32(1000 if depth.dtype == np.uint16 else 1)
         # Open3D looks for surface in every fourth pixel, and fails if there is none.
         if ((metres > 0) & (metres < _MAX_DEPTH))[:-3:4, :-3:4].any():
-            image, K, T = map(o3d.core.Tensor, (metres, K.astype(np.float64), T_camera_fragment @ T_fragment_grid))
-            view = o3d.t.geometry.Image(image), K, T, 1.0, _MAX_DEPTH, _TRUNCATION / _VOXEL
+            image, K, T = map(_o3d.core.Tensor, (metres, K.astype(np.float64), T_camera_fragment @ T_fragment_grid))
+            view = _o3d.t.geometry.Image(image), K, T, 1.0, _MAX_DEPTH, _TRUNCATION / _VOXEL
             grid.integrate(grid.compute_unique_block_coordinates(*view), *view)
     if not grid.hashmap().size():
         return np.zeros((0, 3), np.float32)

@@ -7,7 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 import open3d as o3d
-from pykdtree.kdtree import KDTree
+from scipy.spatial import KDTree
 
 from v3reg_ros.datasets.cache import digest
 from v3reg_ros.datasets.cloud_files import to_open3d
@@ -121,7 +121,7 @@ class SiftDepth:
         if len(keypoints) < 2 or inside.sum() < 2:
             return None
         corners = np.array([keypoint.pt for keypoint in keypoints])
-        gaps, nearest = KDTree(np.ascontiguousarray(pixels[inside])).query(corners)
+        gaps, nearest = KDTree(pixels[inside]).query(corners)
         rays = np.column_stack([corners, np.ones(len(corners))]) @ np.linalg.inv(view.intrinsics).T
         lifted = transform_points(invert(view.T_camera_sensor), rays * in_camera[inside][nearest, 2:])
         # Further from a point than the points' own spacing, a corner lies in a hole of the depth.

@@ -8,13 +8,11 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from pykdtree.kdtree import KDTree
+from scipy.spatial import KDTree
 
 from v3reg_ros.datasets.clouds import Cloud, merge
 from v3reg_ros.frame import UNSEEN
-from v3reg_ros.geometry.voxels import downsample, pool
 from v3reg_ros.runtime.outputs import written_whole
 
 CAMERA_UP = (0.0, -1.0, 0.0)
@@ -124,7 +122,7 @@ def _gather(clouds: Sequence[Cloud], path: np.ndarray | None) -> tuple[np.ndarra
         kept.append(Cloud(points, None if cloud.colors is None else cloud.colors[chosen]))
         seen_from = points if cloud.viewpoint is None else cloud.viewpoint
         if cloud.viewpoint is None and path is not None and len(points):
-            seen_from = path[KDTree(np.ascontiguousarray(path, dtype=np.float64)).query(points)[1]]
+            seen_from = path[KDTree(path).query(points)[1]]
         rays.append(_unit(points - seen_from))
     whole = merge(kept)
     colors = np.full(whole.points.shape, UNSEEN) if whole.colors is None else whole.colors
@@ -134,20 +132,20 @@ def _gather(clouds: Sequence[Cloud], path: np.ndarray | None) -> tuple[np.ndarra
 def _average(points: np.ndarray, colors: np.ndarray, rays: np.ndarray, across: float) -> tuple[np.ndarray, ...]:
     """Means over voxels, `across` of which span the scene. Points that a camera saw give a voxel its colour."""
     extent = np.linalg.norm(np.ptp(np.percentile(points[:: len(points) // 10_000 + 1], [2, 98], axis=0), axis=0))
-    means, voxel = downsample(torch.from_numpy(points), max(float(extent), 1e-3) / across)
+    # Counted from the median, a million cells each way hold all but strays, wherever on Earth the cloud lies.
+    cells = np.floor((points - np.median(points, axis=0)) * across / max(float(extent), 1e-3)).clip(-1e6, 1e6)
+    voxel = np.unique(cells.astype(np.int64) @ (1 << 42, 1 << 21, 1), return_inverse=True)[1]
     seen = (colors != UNSEEN).any(axis=1, keepdims=True)
-    pooled = pool(
-        torch.from_numpy(np.hstack([colors * seen, seen, rays]).astype(np.float32)), voxel, len(means)
-    ).numpy()
-    weight = pooled[:, 3:4]
-    return means.numpy(), np.where(weight > 0, pooled[:, :3] / np.maximum(weight, 1e-9), UNSEEN), pooled[:, 4:]
+    sums = [np.bincount(voxel, column) for part in (points, colors * seen, seen, rays) for column in part.T]
+    points, colors, weight, rays = np.hsplit(np.column_stack(sums) / np.bincount(voxel)[:, None], [3, 6, 7])
+    return points, np.where(weight > 0, colors / np.maximum(weight, 1e-9), UNSEEN), rays
 
 
 def _local_planes(points: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each point's normal, facing its sensor, and the distance to its neighbours."""
     spacing = KDTree(points).query(points, k=min(5, len(points)))[0][:, -1]
     # Planes through a sparse sample span several times the depth noise, and cost little.
-    sparse = np.ascontiguousarray(points[:: len(points) // 20_000 + 1])
+    sparse = points[:: len(points) // 20_000 + 1]
     tree = KDTree(sparse)
     patches = sparse[tree.query(sparse, k=min(16, len(sparse)))[1]]
     patches -= patches.mean(axis=1, keepdims=True)
