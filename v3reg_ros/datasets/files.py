@@ -1,5 +1,7 @@
 """Images, scans and tables of numbers, with errors that name the file."""
 
+import logging
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +13,8 @@ from v3reg_ros.frame import MAX_POINTS
 
 MAX_TEXT_BYTES = 256 << 20
 _FIELD = re.compile(r"""[^\s,;\[\]"']+""")
+
+logger = logging.getLogger(__name__)
 
 
 def read_text(path: Path) -> str:
@@ -102,6 +106,18 @@ def read_scan(path: Path) -> np.ndarray:
 def refuse_too_many(count: int, path: Path) -> None:
     if count > MAX_POINTS:
         raise ValueError(f"{path} has {count:,} points, above the limit of {MAX_POINTS:,}: give fewer")
+
+
+def damaged(path: Path) -> ValueError:
+    return ValueError(f"{path} is damaged, empty or cut short: export it again")
+
+
+def note_open_end(path: Path) -> None:
+    """A text cloud that is cut within its last number still parses. Only the missing line end tells."""
+    with path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        if not file.read().isspace():
+            logger.warning("%s may be cut short: its last line has no end", path)
 
 
 def _decode(path: Path, flags: int) -> np.ndarray:
