@@ -1,6 +1,7 @@
 """Arrays that are slow to compute, kept on disk under a digest of all that they came from."""
 
 import hashlib
+import io
 import logging
 import os
 from collections.abc import Callable
@@ -36,8 +37,10 @@ def cached(kind: str, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray
     except (OSError, ValueError, EOFError):
         array = compute()
     try:
+        contents = io.BytesIO()
+        np.save(contents, array, allow_pickle=False)
         with written_whole(path) as draft:
-            np.save(draft, array, allow_pickle=False)
+            draft.write_bytes(contents.getvalue())
     except OSError as error:
         logger.warning("%s cannot be kept (%s): set XDG_CACHE_HOME to a folder with room", path, error.strerror)
     return array

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from v3reg_ros.datasets.files import read_text
+from v3reg_ros.runtime.outputs import written_whole
 
 _DELIMITERS = ",;\t| "
 
@@ -45,7 +46,7 @@ def read_pair_list(path: str | Path) -> list[ListedPair]:
 
 def write_pair_list(path: Path, pairs: list[ListedPair]) -> None:
     measure = "distance" if any(pair.distance is not None for pair in pairs) else "overlap"
-    with path.open("w", encoding="utf-8", newline="") as file:
+    with written_whole(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["source", "target", "band", measure])
         for pair in pairs:

@@ -13,6 +13,7 @@ import numpy as np
 from v3reg_ros.evaluation.estimators import MatchScore
 from v3reg_ros.evaluation.metrics import PoseError
 from v3reg_ros.evaluation.results import to_json
+from v3reg_ros.runtime.errors import naming
 
 _VERSION = 1
 
@@ -70,6 +71,6 @@ class Journal:
         return self._answers.get(key)
 
     def add(self, key: str, answer: Answer) -> None:
-        with self._path.open("a", encoding="utf-8") as file:
+        with naming(self._path), self._path.open("a", encoding="utf-8") as file:
             # The newline comes first, so that half a line before it does not spoil this one.
             file.write("\n" + to_json({"version": _VERSION, "key": key, "answer": answer}, indent=None))

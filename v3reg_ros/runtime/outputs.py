@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 
+from v3reg_ros.runtime.errors import naming
+
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
@@ -24,16 +26,13 @@ def written_whole(path: Path) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{uuid.uuid4().hex}{path.suffix.lower()}")
     try:
-        yield draft
-        _sync(draft)
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
-        _sync(target.parent)
-    except OSError as error:
-        if error.filename is None or str(error.filename) == str(draft):
-            raise OSError(error.errno, error.strerror or str(error), str(path)) from error
-        raise
+        with naming(path, draft):
+            yield draft
+            _sync(draft)
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+            _sync(target.parent)
     finally:
         with suppress(OSError):
             draft.unlink()
