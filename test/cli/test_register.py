@@ -1,15 +1,18 @@
 import json
+from dataclasses import replace
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
-from recordings import random_rigid, room, write_3dmatch
+from recordings import random_rigid, rigid, room, write_3dmatch
 
-from v3reg_ros.cli import main
+from v3reg_ros.cli import main, register
 from v3reg_ros.datasets.cloud_files import read_cloud, write_cloud
 from v3reg_ros.datasets.clouds import Cloud
 from v3reg_ros.evaluation.metrics import pose_error
-from v3reg_ros.geometry.se3 import invert
+from v3reg_ros.geometry.se3 import invert, transform_points
+from v3reg_ros.registration import Reason, Registration
 
 
 def error_of(pose, moved=None):
@@ -45,6 +48,38 @@ def test_cloud_files_are_aligned_by_their_shape_in_any_frame(capsys, tmp_path):
     np.save("b.npy", room()[0].frame().points)
     main(["register", "a.ply", "b.npy", "--json"])
     assert error_of(json.loads(capsys.readouterr().out)["T_target_source"], moved) < 0.1
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".pcd", ".laz"])
+def test_georeferenced_coordinates_are_exact_from_the_files_and_prior_to_all_outputs(
+    capsys, tmp_path, monkeypatch, suffix
+):
+    def echo(source, target, prior):
+        return replace(Registration.of_nothing({}), T_target_source=prior, reason=Reason.ACCEPTED)
+
+    monkeypatch.setattr(register, "load_registrar", lambda *_: SimpleNamespace(register=echo))
+    points, T = room()[0].frame().points[::8].astype(np.float64), rigid((1, 2, 40), (0.3, 0, 0))
+    pictures = []
+    for shift in (np.zeros(3), np.array([456789.1, 5431234.5, 115.0])):
+        source, target = points + shift, transform_points(T, points) + shift
+        write_cloud(tmp_path / f"a{suffix}", Cloud(np.vstack([source, np.zeros((50, 3))])))
+        write_cloud(tmp_path / f"b{suffix}", Cloud(target))
+        # A guess whose rotation was rounded before its translation was worked out.
+        prior = T.round(7)
+        prior[:3, 3] = (target - source @ prior[:3, :3].T).mean(axis=0)
+        np.savetxt("prior.txt", prior)
+        command = f"register a{suffix} b{suffix} --prior prior.txt --force".split()
+        assert main([*command, "--cloud", f"both{suffix}", "--picture", "both.png"]) == 0
+        printed = np.loadtxt(capsys.readouterr().out.splitlines())
+        assert main([*command, "--json"]) == 0
+        for pose in (printed, np.array(json.loads(capsys.readouterr().out)["T_target_source"])):
+            np.testing.assert_allclose(transform_points(pose, source), target, rtol=0, atol=1e-3)
+            np.testing.assert_allclose(*(transform_points(it, source) for it in (pose, printed)), rtol=0, atol=1e-7)
+        both = read_cloud(tmp_path / f"both{suffix}").points
+        np.testing.assert_allclose(both, np.vstack([target, target]), rtol=0, atol=1e-3)
+        pictures.append(cv2.imread("both.png", cv2.IMREAD_GRAYSCALE) > 60)
+    assert pictures[0].mean() > 0.05
+    assert (pictures[0] != pictures[1]).mean() < 0.01
 
 
 def test_a_rejection_has_its_own_exit_status(capsys):

@@ -8,7 +8,7 @@ MOST_POINTS = 5_000_000
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("map", type=Path, help="a file that save_map wrote")
-    parser.add_argument("--cloud", type=Path, help="a .ply or .pcd file")
+    parser.add_argument("--cloud", type=Path, help="a .ply, .pcd, .las or .laz file")
     parser.add_argument("--trajectory", type=Path, help="a text file, in TUM's format")
     parser.add_argument("--picture", type=Path, help="a .jpg or .png file")
     parser.add_argument("--force", action="store_true", help="replace files that exist")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 REJECTED = 3
 RESULTS_VERSION = 1
 # A cloud with half of its points further than this from its middle, in metres, is no room.
-_OUTDOOR_REACH = 6.0
+_OUTDOOR_RANGE = 6.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("folder", nargs="?", type=Path, help="a recording in the 3DMatch, TUM or KITTI layout")
     add("source", help="a frame of the recording by name or number; without one, a cloud file or a depth image")
     add("target", help="the same, for the frame that stays put")
-    add("--cloud", type=Path, metavar="FILE", help="write both clouds in the target's frame, as .ply or .pcd")
+    add(
+        "--cloud",
+        type=Path,
+        metavar="FILE",
+        help="write both clouds in the target's frame, as .ply, .pcd, .las or .laz",
+    )
     add("--picture", type=Path, metavar="FILE", help="draw the aligned clouds, as .png or .jpg")
     add("--force", action="store_true", help="replace those files if they exist")
     add("--json", action="store_true", help="print the result as JSON")
@@ -56,14 +61,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from v3reg_ros.datasets.cloud_files import WRITABLE, write_cloud
     from v3reg_ros.datasets.clouds import merge
-    from v3reg_ros.datasets.files import read_matrix
     from v3reg_ros.evaluation.picture import IMAGE_SUFFIXES, save_picture
-    from v3reg_ros.geometry.se3 import as_rigid
 
     _check_output(args.cloud, WRITABLE, args)
     _check_output(args.picture, IMAGE_SUFFIXES, args)
     source, target = _read_inputs(args)
-    prior = as_rigid(read_matrix(args.prior, 4), str(args.prior)) if args.prior else None
+    prior = _read_prior(args.prior, source.frame.points) if args.prior else None
     preset = args.preset or ("outdoor" if "outdoor" in (source.preset, target.preset) else "indoor")
     result = load_registrar(args, preset).register(source.frame, target.frame, prior)
     print(_as_json(result, preset) if args.json else _as_text(result, preset, source, target))
@@ -124,9 +127,23 @@ def _read_cloud_file(path: Path, at_origin: bool) -> _Input:
         frame = Frame.from_points(cloud.points, origin)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    reach = np.median(np.linalg.norm(cloud.points - np.median(cloud.points, axis=0), axis=1))
-    outdoor = reach > _OUTDOOR_REACH or path.suffix.lower() == ".bin"
+    median_range = np.median(np.linalg.norm(cloud.points - np.median(cloud.points, axis=0), axis=1))
+    outdoor = median_range > _OUTDOOR_RANGE or path.suffix.lower() == ".bin"
     return _Input(frame, Cloud(cloud.points, cloud.colors, origin), "outdoor" if outdoor else "indoor")
+
+
+def _read_prior(path: Path, points: np.ndarray) -> np.ndarray:
+    import numpy as np
+
+    from v3reg_ros.datasets.files import read_matrix
+    from v3reg_ros.geometry.se3 import as_rigid
+
+    given = read_matrix(path, 4)
+    prior = as_rigid(given, str(path))
+    # A rounded rotation is made exact about the source's middle: about a map's far origin, it would move by metres.
+    if len(points):
+        prior[:3, 3] += (given - prior[: len(given)])[:3, :3] @ np.median(points, axis=0)
+    return prior
 
 
 def _read_rgbd(depth: Path, color: Path, args: argparse.Namespace) -> Frame:
@@ -165,7 +182,8 @@ def _as_text(result: Registration, preset: str, source: _Input, target: _Input) 
     from v3reg_ros.geometry.se3 import invert
 
     lines = [f"# {_verdict(result)}, preset {preset}", "# T_target_source"]
-    lines += [" ".join(f"{value:15.12f}" for value in row) for row in result.T_target_source]
+    # A georeferenced point lies 1e7 m along the rotation's lever, so every digit counts.
+    lines += [" ".join(f"{value:19.16f}" for value in row) for row in result.T_target_source]
     if source.pose is not None and target.pose is not None:
         error = pose_error(result.T_target_source, invert(target.pose) @ source.pose, source.frame.points)
         lines.append(f"# {error.rotation:.2f} degrees and {error.translation:.3f} m from the recording's own poses")
