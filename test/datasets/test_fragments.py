@@ -19,6 +19,17 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
+def numbered(folder, frames):
+    """A scene of empty images, each frame's pose lying as many metres along x as its number."""
+    (folder / "seq-01").mkdir(parents=True)
+    np.savetxt(folder / "camera-intrinsics.txt", K)
+    for frame in frames:
+        np.savetxt(folder / f"seq-01/frame-{frame:06d}.pose.txt", rigid(translation=(frame, 0, 0)))
+        for kind in ("color", "depth"):
+            (folder / f"seq-01/frame-{frame:06d}.{kind}.png").touch()
+    return folder
+
+
 def test_fusion_averages_the_noise_out_of_a_wall():
     random = np.random.default_rng(0)
     backs = np.linspace(0, 0.2, 6)
@@ -56,6 +67,37 @@ def test_fragment_numbers_run_on_through_a_scenes_sequences(tmp_path):
     np.testing.assert_allclose(fragments.pose(2), room()[2].T_world_sensor, atol=1e-6)
     with pytest.raises(ValueError, match="lacks the frames or poses of fragment 3"):
         fragments.load(3)
+
+
+@pytest.mark.parametrize(
+    ("scene", "firsts"),
+    [
+        ("7-scenes-redkitchen", {1: 50, 2: 100, 54: 2700}),
+        ("sun3d-hotel_umd-maryland_hotel3", {1: 50, 2: 100}),
+        ("sun3d-home_at-home_at_scan1_2013_jan_1", {1: 100, 27: 2700, 59: 5900, 75: None}),
+        ("sun3d-home_md-home_md_scan9_2012_sep_30", {1: 100, 27: 2700, 59: 5900, 75: None}),
+        ("sun3d-hotel_umd-maryland_hotel1", {1: 100, 27: 2700}),
+        ("sun3d-hotel_uc-scan3", {1: 100, 27: 2700, 28: 7500, 54: 10100}),
+    ],
+)
+def test_each_test_scenes_fragments_start_where_the_published_ones_do(tmp_path, scene, firsts):
+    fragments = Fragments(numbered(tmp_path / scene, (0, 50, 100, 2700, 2800, 5900, 7500, 10100)))
+    found = {number: fragments.pose(number) for number in firsts}
+    assert {number: None if pose is None else pose[0, 3] for number, pose in found.items()} == firsts
+
+
+def test_a_fragments_info_file_names_its_sequence_and_frames(tmp_path):
+    scene = write_3dmatch(write_3dmatch(tmp_path / "scene", room()[:1]), room()[1:4], step=7, sequence="seq-03")
+    (scene / "cloud_bin_0.info.txt").write_text("scene\t seq-03\t 7\t 13\t\n 1.0\t 0.0\t 0.0\t 0.0\t\n")
+    (scene / "cloud_bin_1.info.txt").write_text("scene\t seq-02\t 0\t 49\t\n")
+    fragments = Fragments(scene)
+    np.testing.assert_allclose(fragments.pose(0), room()[2].T_world_sensor, atol=1e-6)
+    (view,) = fragments.load(0).views
+    np.testing.assert_array_equal(view.image, room()[2].color)
+    assert fragments.pose(1) is None
+    (scene / "cloud_bin_1.info.txt").write_text("scene\t seq-02\t 0")
+    with pytest.raises(ValueError, match="cloud_bin_1.info.txt does not start with"):
+        Fragments(scene)
 
 
 def test_official_lists_leave_out_consecutive_fragments_and_refuse_a_cut_file(tmp_path):

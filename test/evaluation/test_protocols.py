@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from recordings import real, rigid, room, street, write_3dmatch, write_kitti, write_official_lists
 
 from v3reg_ros.datasets import open_sequence
-from v3reg_ros.datasets.cloud_files import write_cloud
+from v3reg_ros.datasets.cloud_files import read_cloud, write_cloud
 from v3reg_ros.datasets.clouds import Cloud, near, overlap
 from v3reg_ros.datasets.pair_lists import ListedPair, read_pair_list
 from v3reg_ros.evaluation.fragment_protocols import fragment_benchmark, zeromatch_benchmark
@@ -70,6 +72,38 @@ def test_the_truth_scores_100_on_fragment_files_and_each_rule_has_its_own_limit(
     assert recalls(benchmark, fragment_files) == {"official": 1, "v3reg": 1}
     assert recalls(benchmark, fragment_files, (0.201, 0, 0)) == {"official": 0, "v3reg": 1}
     assert recalls(benchmark, fragment_files, (0.601, 0, 0)) == {"official": 0, "v3reg": 0}
+
+
+def test_fragments_may_be_arrays_with_colours(fragment_files):
+    expected = fragment_benchmark(fragment_files, "3DMatch").pairs[0].load()
+    for path in list(fragment_files.glob("floor/*.ply")):
+        points = read_cloud(path).points
+        np.save(path.with_suffix(".npy"), np.hstack([points, np.full_like(points, 0.5)]))
+        path.unlink()
+    problem = fragment_benchmark(fragment_files, "3DMatch").pairs[0].load()
+    np.testing.assert_array_equal(problem.source.points, expected.source.points)
+
+
+def test_a_pair_whose_information_is_all_zeros_is_counted_and_is_a_miss_under_the_official_rule_alone(fragment_files):
+    path = fragment_files / "floor-evaluation/gt.info"
+    path.write_text("\n".join([*path.read_text().splitlines()[:8], *["0.0\t" * 6] * 6]))
+    benchmark = fragment_benchmark(fragment_files, "3DMatch")
+    assert recalls(benchmark, fragment_files) == {"official": 0.5, "v3reg": 1}
+    assert any("only zeros for floor: 3 onto 0" in note for note in benchmark.notes)
+    problem = benchmark.pairs[1].load()
+    assert benchmark.rules[0].doubtful(problem.error(problem.truth))
+
+
+def test_kittis_ten_metres_are_between_camera_0s_positions(tmp_path):
+    """The car has turned round, so the LiDAR, which is behind the camera, has come further than the camera."""
+    forward = street()[0].T_camera_sensor
+    T_camera_lidar = rigid(translation=(0, 0, -0.3))
+    T_camera_lidar[:3, :3] = forward[:3, :3]
+    cameras = [rigid((0, turn, 0), (0, 0, z)) for turn, z in ((0, 0), (0, 5), (180, 9.9), (180, 15))]
+    samples = [replace(street()[0], T_camera_sensor=T_camera_lidar, T_world_sensor=T @ T_camera_lidar) for T in cameras]
+    (pair,) = kitti_benchmark(write_kitti(tmp_path, samples)).pairs
+    assert (pair.target, pair.source) == ("000000", "000002")
+    assert np.linalg.norm(open_sequence(tmp_path).poses[2][:3, 3]) > 10
 
 
 def test_zeromatch_is_built_from_pairs_at_20_to_30_percent_and_says_that_it_is_easier(fragment_files):

@@ -18,11 +18,18 @@ from v3reg_ros.frame import Frame, View
 from v3reg_ros.geometry.se3 import as_rigid, invert
 
 FRAMES_PER_FRAGMENT = 50
+# The first frames of the test scenes whose fragments do not follow on each other, by a part of the scene's name.
+_FIRST_FRAMES = {
+    "home_at": range(0, 6000, 100),
+    "home_md": range(0, 6000, 100),
+    "maryland_hotel1": range(0, 20_000, 100),
+    "hotel_uc": (*range(0, 2750, 100), *range(7500, 20_000, 100)),
+}
 
 
 @dataclass(frozen=True, eq=False)
 class OfficialPair:
-    """An entry of `gt.log`, with its (6, 6) information matrix from `gt.info`."""
+    """An entry of `gt.log`, with its (6, 6) information matrix from `gt.info`, which may be all zeros."""
 
     source: int
     target: int
@@ -35,7 +42,7 @@ def read_official_pairs(folder: Path) -> list[OfficialPair]:
     poses, information = _read_log(folder / "gt.log", 4), _read_log(folder / "gt.info", 6)
     pairs = []
     for (i, j), pose in poses.items():
-        if (i, j) not in information or not information[i, j][0, 0] > 0:
+        if (i, j) not in information or not information[i, j][0, 0] >= 0:
             raise ValueError(f"{folder / 'gt.info'} has no matrix for pair {i} {j}: use the one published with gt.log")
         if j > i + 1:
             pairs.append(OfficialPair(j, i, as_rigid(pose, f"pair {i} {j} of {folder / 'gt.log'}"), information[i, j]))
@@ -45,37 +52,35 @@ def read_official_pairs(folder: Path) -> list[OfficialPair]:
 class Fragments:
     """A scene's fragments by number, at 2.5 cm, each in the frame of its first camera.
 
-    They are fused where the folder has frames, and else read from its `cloud_bin_N.ply` files.
+    They are fused where the folder has frames, and else read from its `cloud_bin_N.ply` or `.npy` files.
     views: how many images go with a fused fragment.
     """
 
     def __init__(self, folder: Path, views: int = 5) -> None:
         self.folder, self.views = folder, views
-        self._parts: dict[int, tuple[Sequence, int]] = {}
-        # Numbers run on through a scene's sequences.
-        for recording in filter(holds_3dmatch, find_recordings(folder) if folder.is_dir() else []):
-            sequence = open_sequence(recording)
-            for first in range(0, frame_number(sequence.names[-1]) + 1, FRAMES_PER_FRAGMENT):
-                self._parts[len(self._parts)] = sequence, first
-
-    @property
-    def fused(self) -> bool:
-        return bool(self._parts)
+        recordings = filter(holds_3dmatch, find_recordings(folder) if folder.is_dir() else [])
+        sequences = {"seq-01" if path == folder else path.name: open_sequence(path) for path in recordings}
+        self.fused = bool(sequences)
+        spans = _usual_spans(folder.name, sequences)
+        for path in folder.glob("cloud_bin_*.info.txt") if self.fused else ():
+            if (number := path.name.removeprefix("cloud_bin_").removesuffix(".info.txt")).isdecimal():
+                spans[int(number)] = _read_span(path)
+        self._parts = {number: (sequences[name], span) for number, (name, span) in spans.items() if name in sequences}
 
     def pose(self, number: int) -> np.ndarray | None:
         """T_world_fragment of a fused fragment, if its first frame is there."""
-        sequence, first = self._parts.get(number, (None, 0))
-        return sequence.poses[sequence.index(str(first))] if sequence and str(first) in sequence else None
+        sequence, span = self._parts.get(number, (None, range(1)))
+        return sequence.poses[sequence.index(str(span[0]))] if sequence and str(span[0]) in sequence else None
 
     def load(self, number: int) -> Frame:
         if not self.fused:
-            points = read_cloud(self.folder / f"cloud_bin_{number}.ply").points
+            paths = [self.folder / f"cloud_bin_{number}{suffix}" for suffix in (".ply", ".npy")]
+            points = read_cloud(next(filter(Path.exists, paths), paths[0])).points
             return Frame.from_points(thin(points, INDOOR_VOXEL).astype(np.float32), origin=np.zeros(3))
         if self.pose(number) is None:
             raise ValueError(f"{self.folder} lacks the frames or poses of fragment {number}")
-        sequence, first = self._parts[number]
-        names = [str(frame) for frame in range(first, first + FRAMES_PER_FRAGMENT)]
-        return fuse([sequence[name] for name in names if name in sequence], self.views)
+        sequence, span = self._parts[number]
+        return fuse([sequence[name] for name in map(str, span) if name in sequence], self.views)
 
 
 def fuse(samples: list[Sample], views: int) -> Frame:
@@ -91,6 +96,24 @@ def fuse(samples: list[Sample], views: int) -> Frame:
     seen = [(cameras[index][0].frame().views[0], cameras[index][1]) for index in chosen]
     origin = invert(cameras[chosen[0] if chosen else round(middle)][1])[:3, 3]
     return Frame(points, tuple(View(it.image, it.intrinsics, it.T_camera_sensor @ T) for it, T in seen), origin)
+
+
+def _usual_spans(scene: str, sequences: dict[str, Sequence]) -> dict[int, tuple[str, range]]:
+    """Each fragment's sequence and frames, as 3DMatch's toolbox chose them. Numbers run on through the sequences."""
+    spans = []
+    for name, sequence in sequences.items():
+        end = frame_number(sequence.names[-1]) + 1
+        firsts = next((it for part, it in _FIRST_FRAMES.items() if part in scene), range(0, end, FRAMES_PER_FRAGMENT))
+        spans += [(name, range(first, first + FRAMES_PER_FRAGMENT)) for first in firsts if first < end]
+    return dict(enumerate(spans))
+
+
+def _read_span(path: Path) -> tuple[str, range]:
+    """The sequence and frames on the first line of a `cloud_bin_N.info.txt`."""
+    _, fields = next(read_fields(path), (1, []))
+    if len(fields) != 4 or not all(map(str.isdecimal, fields[2:])) or int(fields[2]) > int(fields[3]):
+        raise ValueError(f"{path} does not start with a scene, a sequence, a first and a last frame: copy it again")
+    return fields[1], range(int(fields[2]), int(fields[3]) + 1)
 
 
 def _read_log(path: Path, size: int) -> dict[tuple[int, int], np.ndarray]:

@@ -45,7 +45,8 @@ def open_kitti_odometry(folder: Path) -> Sequence:
     for path in (folder.parent.parent / "poses" / f"{folder.name}.txt", folder / "poses.txt"):
         if not poses and path.exists():
             poses = _by_frame(invert(T_rectified_lidar) @ read_kitti_poses(path) @ T_rectified_lidar, scans, path)
-    return _sequence(f"kitti-{folder.name}", scans, camera, stamps, poses.get)
+    sequence = _sequence(f"kitti-{folder.name}", scans, camera, stamps, poses.get)
+    return replace(sequence, reference=tuple(invert(T_rectified_lidar)[:3, 3]))
 
 
 def open_kitti_raw(folder: Path) -> Sequence:

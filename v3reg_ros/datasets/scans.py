@@ -22,8 +22,13 @@ _ICP_RADII = (1.0, 0.4, 0.2)
 
 
 def consecutive_pairs(sequence: Sequence) -> list[ListedPair]:
-    """The papers' pairs: each scan with the last one within 10 m of it, going on from the scan after that."""
-    posed = [(name, T[:3, 3]) for name, T in zip(sequence.names, sequence.poses, strict=True) if T is not None]
+    """The papers' pairs: each scan with the last one within 10 m of it, going on from the scan after that.
+
+    The distance is between camera 0's positions. The LiDAR's differ by centimetres in a bend, which is enough to
+    move a pair by one scan, and every pair after it.
+    """
+    point = (*sequence.reference, 1.0)
+    posed = [(name, T[:3] @ point) for name, T in zip(sequence.names, sequence.poses, strict=True) if T is not None]
     pairs, start = [], 0
     while start < len(posed):
         ahead = posed[start : start + _LOOK_AHEAD]

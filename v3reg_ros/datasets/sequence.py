@@ -58,6 +58,7 @@ class Sequence:
     load: reads or renders the sample at an index from 0.
     incomplete: the names of frames that are left out because one of their files is missing.
     rough_poses: the poses are decimetres off, as a GPS gives them, so refine them before judging by them.
+    reference: the point, in the sensor's frame, whose positions the dataset publishes, as KITTI does camera 0's.
     """
 
     name: str
@@ -68,6 +69,7 @@ class Sequence:
     load: Callable[[int], Sample]
     incomplete: tuple[str, ...] = ()
     rough_poses: bool = False
+    reference: tuple[float, ...] = (0.0, 0.0, 0.0)
 
     def __len__(self) -> int:
         return len(self.names)

@@ -27,17 +27,22 @@ def fragment_benchmark(folder: Path, name: str, lists: Path | None = None, views
 
     lists: holds each scene's `gt.log` and `gt.info`, if not `folder/benchmarks/name`.
     """
-    pairs, fused = [], []
+    pairs, fused, unjudged = [], [], []
     for scene, truth in _find_lists(folder, name, lists).items():
         fragments = Fragments(folder / scene, views)
         fused += [fragments.fused] if (folder / scene).is_dir() else []
         for it in read_official_pairs(truth):
             pairs.append(Pair(scene, name, str(it.source), str(it.target), functools.partial(_load, fragments, it)))
+            unjudged += [] if it.information[0, 0] else [pairs[-1]]
     if not fused:
         raise ValueError(f"{folder} has no folder for a listed scene such as {pairs[0].scene}: give the one above them")
     notes = [f"Fragments are fused from their frames, and carry {views} images each."] if any(fused) else []
     if not all(fused):
-        notes.append(f"In {fused.count(False)} of {len(fused)} scenes, fragments come from files, without images.")
+        notes.append(f"In {fused.count(False)} of {len(fused)} scenes, fragments are files, matched by shape alone.")
+    notes += [
+        f"gt.info holds only zeros for {pair}. As in published tables, the official rule counts it as a miss."
+        for pair in unjudged
+    ]
     if len(fused) < _PUBLISHED_SCENES:
         notes.append(f"Only {len(fused)} of the 8 test scenes: not comparable with published tables.")
     has_images = all(fused) and views > 0
@@ -101,10 +106,11 @@ def _load(fragments: Fragments, official: OfficialPair) -> Problem:
     T_world_source, T_world_target = fragments.pose(official.source), fragments.pose(official.target)
     if T_world_source is not None and T_world_target is not None:
         error = problem.error(invert(T_world_target) @ T_world_source)
-        if not OFFICIAL_RULE.right(error):
+        apart = error.rmse if error.official_rmse is None else error.official_rmse
+        if apart >= OFFICIAL_RULE.limits["official_rmse"]:
             raise ValueError(
                 f"the frames' poses put fragments {official.source} and {official.target} of {fragments.folder} "
-                f"{error.official_rmse:.2f} m from where gt.log does: is a sequence missing or renumbered?"
+                f"{apart:.2f} m from where gt.log does: is a sequence missing or renumbered?"
             )
     return problem
 

@@ -46,7 +46,7 @@ def pose_error(
     points = points.astype(np.float64) if len(points) else np.zeros((1, 3))
     rmse = math.sqrt(np.square(transform_points(residual, points) - points).sum(axis=1).mean())
     official = None
-    if information is not None:
+    if information is not None and information[0, 0] > 0:
         quaternion = Rotation.from_matrix(residual[:3, :3]).as_quat()
         error = np.concatenate([residual[:3, 3], math.copysign(1, quaternion[3]) * quaternion[:3]])
         official = math.sqrt(max(error @ information @ error / information[0, 0], 0))
@@ -62,8 +62,12 @@ class Rule:
     limits: dict[str, float]
 
     def excess(self, error: PoseError) -> float:
-        """The largest error as a multiple of its limit."""
-        return max(getattr(error, name) / limit for name, limit in self.limits.items())
+        """The largest error as a multiple of its limit.
+
+        An error that cannot be measured is at its limit: doubtful, and a miss, as in the benchmark's own scripts.
+        """
+        errors = ((getattr(error, name), limit) for name, limit in self.limits.items())
+        return max(1.0 if value is None else value / limit for value, limit in errors)
 
     def right(self, error: PoseError) -> bool:
         return self.excess(error) < 1
