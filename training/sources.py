@@ -14,6 +14,7 @@ from scipy.spatial import KDTree
 from v3reg_ros.datasets import open_sequence, synthetic
 from v3reg_ros.datasets.cache import digest
 from v3reg_ros.datasets.layouts import find_recordings
+from v3reg_ros.datasets.pose_check import check_poses
 from v3reg_ros.frame import Frame
 from v3reg_ros.training.augmentation import Posed
 
@@ -60,7 +61,11 @@ def _from_folder(folder: Path, semantics: bool) -> Source:
         frame = sample.frame()
         return _with_semantics(frame, folder / "semantics" / f"{sample.name}.npy") if semantics else frame
 
-    return recorded(sequence.name, np.array([sequence.poses[i] for i in posed]), load, sequence.preset == "outdoor")
+    poses = np.array([sequence.poses[index] for index in posed])
+    source = recorded(sequence.name, poses, load, sequence.preset == "outdoor")
+    mend = "give the depth camera's poses (x right, y down, z forward), or camera 0's in KITTI's layout"
+    check_poses(str(folder), poses, lambda place: sequence[posed[place]].frame(), mend)
+    return source
 
 
 def _draw_generated(kind: str, count: int, rng: Generator) -> list[Posed]:

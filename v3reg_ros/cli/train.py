@@ -78,6 +78,7 @@ def _sources(path: Path, recipe: Recipe, args: argparse.Namespace) -> list[Sourc
     if semantics:
         raise ValueError(f"{path} is a bag, which holds no semantics: unset model.sage.given_width, or give a folder")
     bag_options.require_ros()
+    from v3reg_ros.datasets.pose_check import check_poses
     from v3reg_ros.ros.bags.posed_frames import posed_frames
     from v3reg_ros.ros.bags.reader import Bag
     from v3reg_ros.ros.bags.survey import survey
@@ -90,6 +91,7 @@ def _sources(path: Path, recipe: Recipe, args: argparse.Namespace) -> list[Sourc
         if truth is None:
             raise ValueError(f"{path} has no true poses: name a topic, a TF frame or a file with --truth")
         frames, poses = posed_frames(bag, config, truth)
+    check_poses(str(path), poses, frames.__getitem__, "name the frame that they are of with --truth-frame")
     if bag.damage:
         print(f"Note: {bag.damage}")
     return [recorded(path.resolve().stem, poses, frames.__getitem__, outdoor=config.sensor != "rgbd")]
