@@ -83,6 +83,13 @@ def test_every_colour_encoding_gives_the_same_image(name):
     assert np.abs(found.astype(int) - (grey(rgb)[..., None] if "mono" in name else rgb)).mean() <= tolerance
 
 
+@pytest.mark.parametrize("encoding", ["bayer_rggb8", "bayer_gbrg16"])
+def test_a_bayer_image_sent_as_jpeg_is_grey_already(encoding):
+    data = cv2.imencode(".jpg", grey(walks.view(2).color))[1]
+    found = Robot().observe(second(color=packed(data, f"{encoding}; jpeg compressed mono8"))).frame.views[0].image
+    assert not (found - cv2.imdecode(data, cv2.IMREAD_GRAYSCALE)[..., None]).any()
+
+
 @pytest.mark.parametrize("name", DEPTHS)
 def test_every_depth_encoding_gives_the_same_points(name):
     found = Robot().observe(second(depth=DEPTHS[name]())).frame.points

@@ -49,7 +49,9 @@ def decode_color(message: Image | CompressedImage) -> np.ndarray:
     if isinstance(message, CompressedImage):
         pixels = _decompress(message.data, message.format)
         if pixels.ndim == 2:
-            conversion = _COLOR[encoding][2] if encoding.startswith("bayer") and encoding in _COLOR else None
+            # image_transport makes a mosaic grey before it becomes a JPEG, and says so.
+            is_mosaic = encoding.startswith("bayer") and "compressed mono" not in message.format
+            conversion = _COLOR[encoding][2] if is_mosaic and encoding in _COLOR else None
         else:
             conversion = None if "compressed rgb" in message.format else cv2.COLOR_BGR2RGB
     elif encoding in _COLOR:
