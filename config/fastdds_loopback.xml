@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- For the demo and the tests: the robot's profile, with no traffic leaving this machine. -->
+<!-- For ROS_LOCALHOST_ONLY=1, the demo and the tests: the robot's profile, with no traffic leaving this machine. -->
 <dds xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <profiles>
     <transport_descriptors>

@@ -3,6 +3,7 @@
 `ros2 launch` runs on ROS's own Python, outside the package's environment, so this imports nothing of the package.
 """
 
+import filecmp
 import os
 import subprocess
 import tempfile
@@ -29,6 +30,7 @@ ARGUMENTS = {
     "rviz": "true to start RViz.",
     "use_sim_time": "By default true with a bag, and else false.",
 }
+PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 TEXTS = ("preset", "sensor", "device", "weights", "backbone_path", "tf_mode", "base_frame", "map_path")
 SWITCHES = {"track": "mapping.track", "localize_only": "mapping.localize_only", "autostart": "autostart"}
 
@@ -47,11 +49,7 @@ def _actions(context: LaunchContext) -> list:
     overrides: dict = {name: ParameterValue(given[name], value_type=str) for name in TEXTS if name in given}
     overrides |= {parameter: _switch(given, name) for name, parameter in SWITCHES.items() if name in given}
     files = [_existing(RIGS.get(given[name], given[name]), name) for name in ("rig", "params_file") if name in given]
-    # A profile of the user's own stays as it is.
-    has_profile = {"FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE"} & os.environ.keys()
-    has_profile = has_profile or Path("DEFAULT_FASTRTPS_PROFILES.xml").exists()
-    profile = {} if has_profile else {"FASTRTPS_DEFAULT_PROFILES_FILE": str(CONFIG / "fastdds_robot.xml")}
-    common = {"output": "screen", "additional_env": profile}
+    common = {"output": "screen", "additional_env": _dds_profile()}
     actions: list = []
     if bag:
         if "rig" not in given:
@@ -80,6 +78,18 @@ def _actions(context: LaunchContext) -> list:
         **common,
     )
     return [*actions, node]
+
+
+def _dds_profile() -> dict:
+    """The variables that give Fast DDS room for large messages. A profile of the user's own stays as it is."""
+    chosen = {name: os.environ[name] for name in PROFILE_VARIABLES if name in os.environ}
+    robot = CONFIG / "fastdds_robot.xml"
+    is_ours = [Path(path).is_file() and filecmp.cmp(path, robot) for path in chosen.values()]
+    if not all(is_ours) or Path("DEFAULT_FASTRTPS_PROFILES.xml").exists() and not chosen:
+        return {}
+    # On Humble that variable only adds a loopback transport, and the robot's profile would stay on the network.
+    profile = CONFIG / "fastdds_loopback.xml" if os.environ.get("ROS_LOCALHOST_ONLY") == "1" else robot
+    return dict.fromkeys(chosen or PROFILE_VARIABLES[:1], str(profile))
 
 
 def _stop_on_failure(event, context: LaunchContext):
