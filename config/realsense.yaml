@@ -1,4 +1,5 @@
 # A hand-held RealSense, as realsense2_camera publishes it by default: depth is not aligned, and has its own calibration.
+# A D405 names its colour image_rect_raw, which is found too.
 # On a robot, set base_frame to base_link, and with wheel odometry also tf_mode to map_to_odom.
 /**:
   ros__parameters:

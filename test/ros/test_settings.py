@@ -9,15 +9,16 @@ from v3reg_ros.ros.rigs import rig_parameters
 from v3reg_ros.ros.settings import node_config, parameter_file, read_parameters
 
 CONFIG = Path(__file__).parents[2] / "config"
+RIGS = ["3dmatch", "azure_kinect", "kitti", "livox", "orbbec", "ouster", "realsense", "tum", "velodyne", "zed"]
 
 
-@pytest.mark.parametrize("rig", ["realsense", "velodyne", "kitti", "tum", "3dmatch"])
+@pytest.mark.parametrize("rig", RIGS)
 def test_every_rig_is_valid_and_its_topics_are_relative(rig):
     assert not any(topic.startswith("/") for topic in node_config(rig_parameters(rig)).inputs.values())
 
 
 def test_an_unknown_rig_lists_the_known_ones():
-    with pytest.raises(ValueError, match="choose from 3dmatch, kitti, realsense, tum, velodyne,"):
+    with pytest.raises(ValueError, match=f"choose from {', '.join(RIGS)},"):
         rig_parameters("kinect")
 
 

@@ -43,7 +43,12 @@ class NodeConfig(Settings):
         0.05, gt=0, le=10, description="Seconds between an image and its depth or scan; never over half a period."
     )
     time_offset: float = Field(0.0, ge=-4e9, le=4e9, description="Seconds added to the depth's or the scan's stamps.")
-    rectified: bool = Field(False, description="The images are rectified: use `P`, and ignore `K` and `D`.")
+    rectified: bool | Literal["auto"] = Field(
+        "auto", description="The colour image is rectified: use `P`, not `K` and `D`. `auto` goes by the topic's name."
+    )
+    depth_rectified: bool | Literal["auto"] = Field(
+        "auto", description="The same for depth. `auto` goes by the topic's name, or else by `rectified`."
+    )
     stereo_offset: bool = Field(False, description="Apply `R` and `P`'s baseline, where TF does not hold them.")
     depth_scale: float = Field(0.001, ge=1e-6, le=1, description="Metres in one unit of a 16-bit depth image.")
     min_range: float = Field(0.0, ge=0, le=100, description="Nearer points, such as the robot's own, are dropped.")

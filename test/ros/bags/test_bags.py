@@ -83,7 +83,7 @@ def test_topics_are_found_among_a_realsenses_many_and_choices_are_listed(tmp_pat
     ]
     with closing(Bag(write(tmp_path / "one", records))) as bag:
         config = node_config(survey(bag, {}))
-    assert (config.base_frame, config.rectified) == ("camera_link", False)
+    assert (config.base_frame, config.rectified) == ("camera_link", "auto")
     assert sorted(config.inputs.values()) == sorted(records[index][0][1:] for index in (1, 3, 5, 6))
     with closing(Bag(write(tmp_path / "two", [*records, record("/cam/aligned/image_raw", messages["depth"])]))) as bag:
         with pytest.raises(ValueError, match=r"topics.depth=/cam/aligned/image_raw\|/cam/depth/image_rect_raw"):

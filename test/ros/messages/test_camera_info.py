@@ -70,6 +70,41 @@ def test_rectified_images_use_P(fields, parameters):
     np.testing.assert_array_equal(view.image, walks.view(2).color)
 
 
+@pytest.mark.parametrize("aligned", [True, False], ids=["aligned", "own camera"])
+@pytest.mark.parametrize(
+    ("color", "depth", "parameters", "rectified"),
+    [
+        ("rgb/image_rect_color", "depth/image_raw", {}, "color"),
+        ("rgb/image_rect_color", "depth/image_raw", {"rectified": True}, "color"),
+        ("rgb/image_raw", "depth/image_rect", {}, "depth"),
+        ("rgb/image_raw", "depth/image_rect_raw", {"rectified": False}, "depth"),
+        ("rgb/color/rect/image", "depth/image_rect/compressedDepth", {}, "color depth"),
+        ("color/image_rect_raw", "aligned_depth_to_color/image_raw", {}, ""),
+        ("color/image", "depth/image", {}, ""),
+        ("color/image", "depth/image", {"rectified": True}, "color depth"),
+        ("color/image_raw", "depth/image_raw", {"rectified": True}, "color depth"),
+        ("color/image", "depth/image", {"rectified": True, "depth_rectified": False}, "color"),
+        ("color/image", "depth/image", {"depth_rectified": True}, "depth"),
+    ],
+)
+def test_each_streams_distortion_is_undone_exactly_once(color, depth, parameters, rectified, aligned):
+    D, P = [-0.25, 0.08, 0.0, 0.0, 0.0], np.hstack([K * [[0.9], [0.9], [1]], np.zeros((3, 1))])
+    frame = make.CAMERA if aligned else "depth_optical_frame"
+    # A slanted wall, x + z = 2, through the lens or through the rectified camera.
+    pixels = np.mgrid[:240, :320][::-1].transpose(1, 2, 0).reshape(-1, 1, 2).astype(np.float32)
+    rays = cv2.undistortPoints(pixels, *((P[:, :3], None) if "depth" in rectified else (K, np.array(D))))
+    messages = {"depth_info": None if aligned else make.info(K, frame=frame, d=D, p=P.ravel())} | second(
+        tf_static=make.tf(("base_link", make.CAMERA, T_BODY_OPTICAL), (make.CAMERA, "depth_optical_frame", np.eye(4))),
+        color_info=make.info(K, d=D, p=P.ravel()),
+        depth=raw(2 / (1 + rays[..., 0].reshape(240, 320)), "32FC1", frame=frame),
+    )
+    found = Robot(topics__color=color, topics__depth=depth, **parameters).observe(messages).frame
+    assert np.abs(found.points[:, 0] + found.points[:, 2] - 2).max() < 0.02
+    view, clean = found.views[0], walks.view(2).color
+    assert np.array_equal(view.image, clean) == ("color" in rectified)
+    np.testing.assert_allclose(view.intrinsics, P[:, :3] if "color" in rectified else K)
+
+
 def test_binning_and_a_region_of_interest_are_honoured():
     full = np.array([[600.0, 0, 399.5], [0, 600, 299.5], [0, 0, 1]])
     roi = RegionOfInterest(x_offset=100, y_offset=40, width=640, height=480)

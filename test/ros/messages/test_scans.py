@@ -79,21 +79,21 @@ def test_without_an_extrinsic_nothing_is_posed_and_both_frames_are_named():
     ],
     ids=["Velodyne", "Ouster", "Hesai", "Livox"],
 )
-@pytest.mark.parametrize("odometry", [False, True])
-def test_a_spinning_lidar_is_deskewed_to_the_images_stamp(field, kind, encode, stamped_at, odometry):
+@pytest.mark.parametrize(("odometry", "offset"), [(False, 0), (True, 0), (False, 0.04), (True, -0.04), (False, -37)])
+def test_a_spinning_lidar_is_deskewed_to_the_images_stamp(field, kind, encode, stamped_at, odometry, offset):
     sample, velocity, image_at = walks.scan(0), np.array([12, 0, 0, 0, 0, 0.5]), stamped_at - 0.004
     still, times = sample.points[::20], np.linspace(100.004, 100.104, len(sample.points[::20]))
     skewed = [
         transform_points(invert(motion_of(velocity * (t - image_at))), p) for p, t in zip(still, times, strict=True)
     ]
     table = make.records(np.array(skewed), [*((axis, "f4") for axis in "xyz"), (field, kind)])
-    table[field] = encode(times, stamped_at)
-    robot = Robot(sensor="lidar", tf_mode="map_to_odom" if odometry else "full")
+    table[field] = encode(times - offset, stamped_at - offset)
+    robot = Robot(sensor="lidar", tf_mode="map_to_odom" if odometry else "full", time_offset=offset)
     for when in np.arange(99.8, 100.3, 0.02):
         robot.pipeline.receiver.hear(
             "tf", make.tf(("odom", "base_link", motion_of(velocity * (when - 100))), seconds=when)
         )
-    messages = make.lidar(sample, image_at) | {"points": make.cloud(table, stamped_at)}
+    messages = make.lidar(sample, image_at) | {"points": make.cloud(table, stamped_at - offset)}
     found = robot.observe(messages, None if odometry else velocity)
     assert np.abs(skewed - still).max() > 1 and found.stamp == pytest.approx(image_at)
     np.testing.assert_allclose(found.frame.points, still, atol=0.01)

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from v3reg_ros.ros.bags.reader import CAMERA_INFO, CLOUD, IMAGES, TF, Bag, absolute
+from v3reg_ros.ros.messages.clouds import is_swept
 from v3reg_ros.ros.messages.conversions import frame_of
 from v3reg_ros.ros.messages.images import DEPTH_ENCODINGS, encoding_of
+from v3reg_ros.ros.messages.topics import COMPRESSED, forms_of
 from v3reg_ros.ros.messages.transforms import Transforms
-from v3reg_ros.ros.node.inputs import COMPRESSED
 
 _BASE_FRAMES = ("base_link", "base_footprint", "camera_link", "openni_camera")
+_FIXED_FRAMES = ("map", "odom", "world")
+_GREY = ("mono", "8UC1", "16UC1", "32FC1")
+# Drivers send these in the encodings of depth.
+_NOT_DEPTH = re.compile(r"/(\w+_)?(ir|infra\d?|confidence|disparity)[/_]")
 # Nanoseconds from the start of /tf, by which every frame has been heard of.
 _TF_SPAN = 5 * 10**9
 
@@ -40,28 +46,35 @@ def survey(bag: Bag, given: Mapping[str, Any]) -> dict[str, Any]:
     firsts = {topic: first for topic in bag.topics(*IMAGES, CLOUD, CAMERA_INFO) if (first := bag.first(topic))}
     images = [topic for topic in bag.topics(*IMAGES) if topic in firsts and not topic.endswith("/match_image")]
     depths = [topic for topic in images if _is_depth(topic, encoding_of(firsts[topic]))]
-    pictures = [topic for topic in images if topic not in depths]
-    colors = [topic for topic in pictures if not encoding_of(firsts[topic]).startswith(("mono", "8UC1"))] or pictures
     clouds = [topic for topic in bag.topics(CLOUD) if topic in firsts and "/v3reg/" not in topic]
-    # A depth camera's own cloud only repeats its depth image.
-    scans = [topic for topic in clouds if not depths or "optical" not in firsts[topic].header.frame_id]
-    if not depths and not scans:
+    # A cloud in a fixed frame is someone's map, such as a ZED's fused cloud.
+    clouds = [topic for topic in clouds if frame_of(firsts[topic].header) not in _FIXED_FRAMES] or clouds * (not depths)
+    cameras = [topic for topic in images if topic in depths or _calibrations(bag, topic, firsts)]
+    scans = [topic for topic in clouds if _is_scan(firsts[topic], [firsts[camera] for camera in cameras])]
+    # An Ouster sends its scan as panoramas too, which no camera took.
+    lidars = {frame_of(firsts[topic].header) for topic in scans}
+    pictures = [topic for topic in images if topic in cameras or frame_of(firsts[topic].header) not in lidars]
+    pictures = [topic for topic in pictures if topic not in depths]
+    colors = [topic for topic in pictures if not encoding_of(firsts[topic]).startswith(_GREY)] or pictures
+    if not depths and not clouds:
         raise ValueError(f"{bag.path} holds neither a depth image nor a PointCloud2: record one of them")
     sensor = given.get("sensor") or ("lidar" if "topics.points" in given else "rgbd" if "topics.depth" in given else "")
     if not sensor and depths and scans:
         choices = [f"topics.depth={topic}" for topic in depths] + [f"topics.points={topic}" for topic in scans]
         raise ValueError(f"{bag.path} holds both depth and scans: choose with --set {' or '.join(choices)}")
     sensor = sensor or ("rgbd" if depths else "lidar")
-    found: dict[str, Any] = {"sensor": sensor, "preset": "outdoor" if sensor == "lidar" else "indoor"}
+    found: dict[str, Any] = {"sensor": sensor}
 
     def choose(role: str, choices: list[str], needed: bool = True) -> str:
         found[f"topics.{role}"] = topic = _choose(bag, role, given.get(f"topics.{role}"), choices, needed)
         return topic
 
-    ranging = choose("points", scans) if sensor == "lidar" else choose("depth", depths)
+    ranging = choose("points", scans or clouds) if sensor == "lidar" else choose("depth", depths)
+    found["preset"] = "outdoor" if ranging in scans else "indoor"
     if color := choose("color", colors, needed=sensor == "rgbd"):
         choose("color_info", _calibrations(bag, color, firsts))
-        found["rectified"] = "rect" in color.rpartition("/image")[2] or color.startswith("/kitti/")
+        if color.startswith("/kitti/"):
+            found["rectified"] = True
     if sensor == "rgbd":
         aligned = len({frame_of(firsts[topic].header) for topic in (ranging, color) if topic in firsts}) == 1
         choose("depth_info", _calibrations(bag, ranging, {} if aligned else firsts), needed=False)
@@ -73,14 +86,23 @@ def survey(bag: Bag, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _is_depth(topic: str, encoding: str) -> bool:
     named = "depth" in topic.lower()
-    return named if encoding in ("mono16", "png", "") else encoding in DEPTH_ENCODINGS
+    return not _NOT_DEPTH.search(topic) and (
+        named if encoding in ("mono16", "png", "") else encoding in DEPTH_ENCODINGS
+    )
+
+
+def _is_scan(cloud: Any, images: list[Any]) -> bool:
+    """Whether a cloud is a LiDAR's. A depth camera's is in its optical frame or, as a ZED's, in its body's."""
+    frame = frame_of(cloud.header)
+    cameras = {frame_of(image.header).replace("_optical", "") for image in images}
+    return is_swept(cloud) or "optical" not in frame and frame not in cameras
 
 
 def _choose(bag: Bag, role: str, given: Any, choices: list[str], needed: bool) -> str:
     if given == "" and not needed:
         return ""
     if given is not None:
-        forms = [absolute(str(given)) + suffix for suffix in ("", *COMPRESSED.get(role, ()))]
+        forms = forms_of(role, absolute(str(given)))
         if found := [topic for topic in forms if topic in bag.types]:
             kinds = IMAGES if role in COMPRESSED else (CLOUD if role == "points" else CAMERA_INFO,)
             if bag.types[found[0]] not in kinds:
@@ -112,6 +134,6 @@ def _base_frame(bag: Bag, sensor: str) -> str:
     transforms = early_transforms(bag)
     usual = [frame for frame in _BASE_FRAMES if sensor and transforms.connects(frame, sensor)]
     parents, root = early_transforms(bag, static_only=True).parents(), sensor
-    while parents.get(root, "map") not in ("map", "odom", "world"):
+    while parents.get(root, "map") not in _FIXED_FRAMES:
         root = parents.pop(root)
     return next(iter(usual), root or "base_link")

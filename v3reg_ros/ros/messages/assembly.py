@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,22 +19,25 @@ from v3reg_ros.ros.messages.calibration import Calibration, fingerprint
 from v3reg_ros.ros.messages.clouds import decode_cloud
 from v3reg_ros.ros.messages.conversions import frame_of, nanoseconds_of
 from v3reg_ros.ros.messages.images import decode_color, decode_depth
-from v3reg_ros.ros.messages.intake import Bundle
-from v3reg_ros.ros.messages.transforms import NotYet, Transforms
+from v3reg_ros.ros.messages.intake import Bundle, Stream
+from v3reg_ros.ros.messages.topics import is_rectified
+from v3reg_ros.ros.messages.transforms import LATEST, NotYet, Transforms
 from v3reg_ros.ros.settings import NodeConfig
 
 _NAME_HINTS = {"color": ("color", "rgb"), "depth": ("depth",)}
 # The robot's velocity is taken over this many nanoseconds before the frame.
 _VELOCITY_SPAN = 10**8
+# The cosine of 45 degrees.
+_UPRIGHT = 0.7
 
 
 class Assembler:
     """warnings: doubts about the set-up that do not stop a frame, by what they concern."""
 
-    def __init__(self, config: NodeConfig, transforms: Transforms) -> None:
-        self._config, self._transforms = config, transforms
+    def __init__(self, config: NodeConfig, transforms: Transforms, streams: Mapping[str, Stream]) -> None:
+        self._config, self._transforms, self._streams = config, transforms, streams
         self._infos: dict[str, CameraInfo] = {}
-        self._calibrations: dict[str, tuple[tuple, Calibration]] = {}
+        self._calibrations: dict[tuple[str, bool], tuple[tuple, Calibration]] = {}
         self._optical_frames: dict[tuple[str, str], str] = {}
         self.warnings: dict[str, str] = {}
 
@@ -48,11 +51,15 @@ class Assembler:
         camera = color_camera = None
         if bundle.color is not None:
             camera = config.camera_frame or self._optical(frame_of(bundle.color.header), "color")
-            color_camera = self._calibration("color_info")
-        if camera is not None and config.sensor == "rgbd":
-            own_camera = self._has_own_camera(bundle)
-            depth_camera = self._calibration("depth_info") if own_camera else color_camera
-            sensor = camera if sensor == frame_of(bundle.color.header) else self._optical(sensor, "depth")
+            aligned = sensor == frame_of(bundle.color.header)
+            rectified = is_rectified(
+                config, self._streams["color"].topic, self._streams[config.range_role].topic, aligned
+            )
+            color_camera = self._calibration("color_info", rectified["color"])
+            if config.sensor == "rgbd":
+                info = "depth_info" if self._has_own_camera(bundle) else "color_info"
+                depth_camera = self._calibration(info, rectified["depth"])
+                sensor = camera if aligned else self._optical(sensor, "depth")
         T_base_sensor = self._transforms.lookup(config.base_frame, sensor, stamp)
         T_odom_base = None
         if config.tf_mode == "map_to_odom":
@@ -81,7 +88,7 @@ class Assembler:
         return frame
 
     def _scan(self, bundle: Bundle, sensor: str, velocity: np.ndarray | None) -> np.ndarray:
-        points, delays = decode_cloud(bundle.ranging, self._config.max_points)
+        points, delays = decode_cloud(bundle.ranging, self._config.max_points, self._config.time_offset)
         kept = self._in_range(points)
         points = points.compress(kept, axis=0)
         lead = (nanoseconds_of(bundle.ranging.header.stamp) - bundle.stamp) / 1e9
@@ -123,16 +130,15 @@ class Assembler:
             return True
         return "depth_info" in self._infos and frame_of(self._infos["depth_info"].header) in (frame, "")
 
-    def _calibration(self, role: str) -> Calibration:
+    def _calibration(self, role: str, rectified: bool) -> Calibration:
         if role not in self._infos:
             raise NotYet(f"no camera_info on {self._config.inputs[role]}")
         info = self._infos[role]
         key = fingerprint(info)
-        if role not in self._calibrations or self._calibrations[role][0] != key:
+        if (role, rectified) not in self._calibrations or self._calibrations[role, rectified][0] != key:
             with _blaming(self._config.inputs[role]):
-                calibration = Calibration.of(info, self._config.rectified, self._config.stereo_offset)
-            self._calibrations[role] = key, calibration
-        return self._calibrations[role][1]
+                self._calibrations[role, rectified] = key, Calibration.of(info, rectified, self._config.stereo_offset)
+        return self._calibrations[role, rectified][1]
 
     def _optical(self, frame: str, role: str) -> str:
         """The frame to use for an image whose header may name the camera's body, where x and not z is forward."""
@@ -143,10 +149,17 @@ class Assembler:
             if likely := self._transforms.optical_frame(frame, _NAME_HINTS[role]):
                 self._optical_frames[frame, role] = likely
                 self.warnings[role] = f"{problem}: using '{likely}'; set camera_frame, or mend the driver"
-            elif frame.endswith("link"):
+            elif frame.endswith("link") and self._may_be_body(frame):
                 likely = f"{frame.removesuffix('link')}optical_frame"
-                self.warnings[role] = f"{problem} by its name: set camera_frame, likely to '{likely}'"
+                self.warnings[role] = f"{problem} by its name: publish one, and set camera_frame, likely to '{likely}'"
         return self._optical_frames.get((frame, role), frame)
+
+    def _may_be_body(self, link: str) -> bool:
+        """`camera_link` is a body by convention. Others are if their z points up: an Azure Kinect's are optical."""
+        if link.rpartition("/")[2] == "camera_link":
+            return True
+        base = self._config.base_frame
+        return self._transforms.connects(base, link) and self._transforms.lookup(base, link, LATEST)[2, 2] > _UPRIGHT
 
 
 @contextmanager

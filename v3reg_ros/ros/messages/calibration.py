@@ -43,7 +43,7 @@ class Calibration:
             if len(distortion) > count or not np.isfinite(distortion).all():
                 raise ValueError(
                     f"distortion model '{info.distortion_model}' with {len(distortion)} coefficients is not "
-                    "supported: rectify the images and set `rectified`"
+                    "supported: subscribe to the rectified image"
                 )
             distortion = np.pad(distortion, (0, count - len(distortion)))
         T_camera_frame = np.eye(4)

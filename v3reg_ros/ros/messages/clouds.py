@@ -16,8 +16,11 @@ _COLORED = [
 ]
 
 
-def decode_cloud(message: PointCloud2, most: int) -> tuple[np.ndarray, np.ndarray | None]:
-    """At most `most` points (N, 3), some perhaps NaN, and how many seconds (N,) after the stamp each was measured."""
+def decode_cloud(message: PointCloud2, most: int, time_offset: float = 0.0) -> tuple[np.ndarray, np.ndarray | None]:
+    """At most `most` points (N, 3), some perhaps NaN, and how many seconds (N,) after the stamp each was measured.
+
+    time_offset: seconds that have been added to the stamp, and not to the points' own times.
+    """
     records = _records(message)
     if records.size > most:
         # One at random from each run of points, since a fixed stride can land on the same few beams.
@@ -26,7 +29,12 @@ def decode_cloud(message: PointCloud2, most: int) -> tuple[np.ndarray, np.ndarra
     with np.errstate(all="ignore"):
         points = np.stack([records[axis].ravel() for axis in "xyz"], axis=1).astype(np.float32, copy=False)
         name = next((name for name in _TIME_FIELDS if name in (records.dtype.names or ())), None)
-        return points, _delays(records[name].ravel(), seconds_of(message.header.stamp)) if name else None
+        return points, _delays(records[name].ravel(), seconds_of(message.header.stamp) - time_offset) if name else None
+
+
+def is_swept(message: PointCloud2) -> bool:
+    """Whether its points have a beam or a time of their own, as only a LiDAR's do."""
+    return any(field.name in ("ring", *_TIME_FIELDS) for field in message.fields)
 
 
 def cloud_message(header: Header, points: np.ndarray, colors: np.ndarray) -> PointCloud2:

@@ -101,6 +101,12 @@ class Intake:
         overlapping = stamps[0][0] <= stamps[1][-1] and stamps[1][0] <= stamps[0][-1]
         return (closest if overlapping else stamps[0][-1] - stamps[1][-1]) / 1e9
 
+    def excuse_silence(self) -> None:
+        """For a replay that has paused or ended: the inputs that were heard before are not failing."""
+        for stream in self.streams.values():
+            if stream.messages:
+                stream.heard = time.monotonic()
+
     def silences(self, since: float) -> list[str]:
         """The inputs that have long been silent, counting from a `time.monotonic` at the earliest."""
         waits = {stream: time.monotonic() - max(stream.heard, since) for stream in self.streams.values()}

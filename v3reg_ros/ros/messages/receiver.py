@@ -15,7 +15,7 @@ class Receiver:
     def __init__(self, config: NodeConfig, emit: Callable[[Bundle], None]) -> None:
         self.config, self.transforms = config, Transforms()
         self.intake = Intake(config, emit, self.transforms.clear)
-        self.assembler = Assembler(config, self.transforms)
+        self.assembler = Assembler(config, self.transforms, self.intake.streams)
 
     def hear(self, role: str, message: Any) -> None:
         """role: one of the configuration's inputs, `tf` or `tf_static`."""

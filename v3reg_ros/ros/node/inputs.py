@@ -10,7 +10,8 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, CompressedImage, Image, PointCloud2
 
-COMPRESSED = {"color": ("/compressed",), "depth": ("/compressedDepth", "/compressed")}
+from v3reg_ros.ros.messages.topics import COMPRESSED, forms_of
+
 _QUEUE = 5
 
 
@@ -36,8 +37,7 @@ class Input:
         """Reliable delivery loses fewer large messages, but hears nothing from a best-effort publisher."""
         choice, self.problem = self._choice, None
         # Where only a compressed form is on offer, as in many bags, that one serves.
-        topics = [self._topic, *(self._topic + suffix for suffix in COMPRESSED.get(self._role, ()))]
-        for topic in topics:
+        for topic in forms_of(self._role, self._topic):
             if publishers := self._node.get_publishers_info_by_topic(topic):
                 choice = self._choose(topic, publishers)
                 break

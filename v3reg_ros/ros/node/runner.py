@@ -47,6 +47,7 @@ class Runner:
         self._last: Update | None = None
         self._stamp, self._latency, self._idle_since = 0, 0.0, 0.0
         self._error: tuple[float, str] | None = None
+        self._clock_time = 0
 
     def start(self) -> None:
         node = self._node
@@ -123,6 +124,9 @@ class Runner:
         self._workers["frame view"].submit((update, bundle.stamp))
 
     def _look_around(self) -> None:
+        before, self._clock_time = self._clock_time, self._node.get_clock().now().nanoseconds
+        if 0 < before == self._clock_time:
+            self.pipeline.receiver.intake.excuse_silence()
         for role, each in self._inputs.items():
             each.refresh()
             if role in self.pipeline.receiver.intake.streams:
