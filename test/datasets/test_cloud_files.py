@@ -30,6 +30,10 @@ def pcd(rows, encoding):
     ).encode()
     if encoding == "ascii":
         table = np.column_stack([rows[name].astype(float) for name in rows.dtype.names])
+        if "rgb" in rows.dtype.names and rows.dtype["rgb"].kind == "f":
+            # These floats are subnormal, and a cast gives 0 where the process flushes those.
+            before = sum(rows[name][0].size for name in rows.dtype.names[: rows.dtype.names.index("rgb")])
+            table[:, before] = rows["rgb"].view("<u4") * 2.0**-149
         return header + "".join("\t".join(map(repr, row)) + " \r\n" for row in table.tolist()).encode()
     if encoding == "binary":
         return header + rows.tobytes()

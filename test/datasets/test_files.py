@@ -78,6 +78,14 @@ def test_text_clouds_may_have_a_header_further_columns_and_holes(tmp_path):
     assert read_cloud(tmp_path / "cloud.csv").points.tolist() == [[1.5, 2, 3], [4, 5, 6]]
 
 
+def test_a_text_clouds_header_says_which_columns_hold_its_points(tmp_path):
+    (tmp_path / "cloud.csv").write_text("id;Z;X;Y;class\n1;115.25;456789.125;5431234.5;road\n")
+    assert read_cloud(tmp_path / "cloud.csv").points.tolist() == [[456789.125, 5431234.5, 115.25]]
+    (tmp_path / "cloud.csv").write_text("x;y;z\n1,5;2,5;3\n")
+    with pytest.raises(ValueError, match="line 2: 5 cells where 3 belong"):
+        read_cloud(tmp_path / "cloud.csv")
+
+
 def test_a_scan_with_five_values_to_a_point_is_not_misread_as_kittis(tmp_path):
     np.random.default_rng(0).normal(size=(400, 5)).astype("<f4").tofile(tmp_path / "scan.bin")
     with pytest.raises(ValueError, match="does not hold x, y, z and reflectance"):

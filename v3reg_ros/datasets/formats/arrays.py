@@ -29,15 +29,20 @@ def read_npy(path: Path) -> Cloud:
 
 
 def read_rows(path: Path) -> Cloud:
-    """Rows that start with x, y and z, below an optional header that names them first."""
+    """Rows that start with x, y and z, or that have them where a header says."""
     rows: list[np.ndarray] = []
-    width = 0
+    width, axes = 0, [0, 1, 2]
     for line, fields in read_fields(path):
-        if not rows and [field.lower().lstrip("/") for field in fields[:3]] == ["x", "y", "z"]:
-            width = len(fields)
+        if not rows and {*"xyz"} <= {*(names := [field.lower().lstrip("/") for field in fields])}:
+            width, axes = len(names), [names.index(axis) for axis in "xyz"]
             continue
         width = width or max(len(fields), 3)
-        rows.append(as_numbers(fields, width, path, line)[:3])
+        if len(fields) != width:
+            raise ValueError(
+                f"{path}, line {line}: {len(fields)} cells where {width} belong: "
+                "write decimals with a point, leave no cell empty, and start titles with #"
+            )
+        rows.append(as_numbers([fields[axis] for axis in axes], 3, path, line))
     points = np.array(rows).reshape(-1, 3)
     if len(points) and width > 3 and (points == np.round(points)).all():
         raise ValueError(f"{path} holds only whole numbers: give metres, written with decimal points")

@@ -61,13 +61,8 @@ def _read_fields(file: BinaryIO, header: dict[str, list[str]], count: int) -> di
     if encoding == "ascii":
         table = np.loadtxt(file, ndmin=2)
         columns = np.hsplit(table.reshape(count, sum(widths)), np.cumsum(widths)[:-1])
-        # Coordinates keep all their digits. A colour is packed in an integer, or in the bits of a tiny or huge float.
-        return {
-            name: part.astype("<u4" if (part % 1 == 0).all() and 0 <= part.min() <= part.max() < 2**32 else "<f4")
-            if name in ("rgb", "rgba")
-            else part
-            for name, part in zip(names, columns, strict=True)
-        }
+        # Coordinates keep all their digits, whatever size the header gives them.
+        return {name: _bits(it) if name in ("rgb", "rgba") else it for name, it in zip(names, columns, strict=True)}
     if encoding == "binary":
         rows = np.frombuffer(file.read(), np.uint8, count * sum(sizes)).reshape(count, -1)
         parts = np.hsplit(rows, np.cumsum(sizes)[:-1])
@@ -78,3 +73,12 @@ def _read_fields(file: BinaryIO, header: dict[str, list[str]], count: int) -> di
         fields = np.frombuffer(lzf.decompress(file.read()[:stored], whole), np.uint8, whole)
         parts = [part.reshape(count, -1) for part in np.split(fields, count * np.cumsum(sizes)[:-1])]
     return {name: part.copy().view(kind) for name, part, kind in zip(names, parts, types, strict=True)}
+
+
+def _bits(colors: np.ndarray) -> np.ndarray:
+    """The 32 bits of colours that were printed as an integer, or as the float with those bits."""
+    # Without alpha that float is subnormal, which a cast may flush to zero.
+    whole = np.where(colors < 2.0**-125, np.round(colors * 2.0**149), colors)
+    return np.where(
+        (whole >= 0) & (whole < 2**32) & (whole % 1 == 0), whole.astype("<u4"), colors.astype("<f4").view("<u4")
+    )
