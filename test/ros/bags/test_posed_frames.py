@@ -31,3 +31,16 @@ def test_train_takes_a_bag_and_needs_its_truth(room_bag, tmp_path, capsys):
     assert "has no true poses" in capsys.readouterr().err
     assert main(command) == 0
     assert (tmp_path / "weights.safetensors").is_file()
+
+
+def test_a_trajectory_that_we_wrote_reads_as_the_bases_and_train_refuses_it_as_the_cameras(room_bag, tmp_path, capsys):
+    with closing(Bag(room_bag)) as bag:
+        config = node_config(survey(bag, {}))
+        truth = read_truth(bag, config, find_truth(bag, config))
+        truth.write(tmp_path / "ours.txt", of_base=True)
+        assert_allclose(read_truth(bag, config, str(tmp_path / "ours.txt")).poses, truth.poses, atol=1e-6)
+    truth.write(tmp_path / "unlabelled.txt")
+    assert main(["train", str(room_bag), "-o", str(tmp_path / "run"), f"--truth={tmp_path / 'unlabelled.txt'}"]) == 1
+    error = capsys.readouterr().err
+    assert "whose -y, -z, x are the sensor's x, y, z" in error and "--truth-frame" in error
+    assert not (tmp_path / "run").exists()
