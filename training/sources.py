@@ -98,10 +98,10 @@ def _draw_recorded(
     poses: np.ndarray, load: Callable[[int], Frame], outdoor: bool, count: int, rng: Generator
 ) -> list[Posed]:
     """Views that look at about the same place as one drawn at random."""
-    look_ahead, reach = _SCAN if outdoor else _CAMERA
+    look_ahead, radius = _SCAN if outdoor else _CAMERA
     subjects = poses[:, :3] @ (0, 0, look_ahead, 1)
     apart = np.linalg.norm(subjects - subjects[rng.integers(len(poses))], axis=1)
-    order = np.argsort(np.maximum(apart / reach, 1) + 0.5 * rng.random(len(poses)))
+    order = np.argsort(np.maximum(apart / radius, 1) + 0.5 * rng.random(len(poses)))
     return [Posed(load(index), poses[index]) for index in sorted(order[:count].tolist())]
 
 

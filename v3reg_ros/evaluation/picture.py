@@ -179,8 +179,8 @@ def _aim(points: np.ndarray, rays: np.ndarray, up: np.ndarray) -> _Camera:
     forward = np.cos(pitch) * _unit(ahead) - np.sin(pitch) * up
     right = _unit(np.cross(forward, up))
     centre = np.median(points, axis=0)
-    reach = max(float(np.percentile(np.linalg.norm(points - centre, axis=1), 98)), 1e-6)
-    return _Camera(centre - 3 * reach * forward, np.stack([right, np.cross(forward, right), forward]))
+    radius = max(float(np.percentile(np.linalg.norm(points - centre, axis=1), 98)), 1e-6)
+    return _Camera(centre - 3 * radius * forward, np.stack([right, np.cross(forward, right), forward]))
 
 
 def _frame(camera: _Camera, points: np.ndarray, lines: list[np.ndarray], width: int, height: int) -> _Camera:
