@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import ros_messages as make
 import yaml
+import zstandard
 from mcap.writer import CompressionType, IndexType, Writer
 from ros_bags import FORMS, everything, record, write
 
@@ -56,6 +57,20 @@ def test_a_stretch_of_zeros_within_a_bag_is_noted(tmp_path, form):
         assert "nothing of it can be read" in str(error)
 
 
+def test_a_compressed_file_whose_checksum_fails_is_noted(tmp_path):
+    data = zstandard.ZstdCompressor(write_checksum=True).compress(largest(write(tmp_path / "a", RECORDS)).read_bytes())
+    (tmp_path / "a.db3.zstd").write_bytes(data[:-4] + bytes(4))
+    assert "checksum" in everything(tmp_path / "a.db3.zstd")[1]
+
+
+def test_a_ros1_index_that_has_lost_messages_is_not_trusted(tmp_path):
+    path = write(tmp_path / "bag", RECORDS, "ros1")
+    index = b"ver=\x01\0\0\0\x09\0\0\0conn="
+    path.write_bytes(path.read_bytes().replace(index + b"\0", index + b"\x07", 1))
+    found, damage = everything(path)
+    assert found == RECORDS and damage
+
+
 def test_the_parts_after_a_damaged_or_missing_one_are_read(tmp_path):
     path = write(tmp_path / "bag", RECORDS)
     (path / "bag.db3").unlink()
@@ -78,6 +93,12 @@ def test_a_broken_message_costs_only_itself(tmp_path):
     assert [message.header.stamp.sec for _, _, message in bag.messages(["/points"])] == [100, 102]
     assert "broken messages on /points" in bag.damage
     bag.close()
+
+
+def test_a_garbled_frame_name_does_not_hide_the_base(tmp_path, capsys):
+    links = ("chassis", make.LIDAR, np.eye(4)), ("chassis", "[\x0e", np.eye(4))
+    assert main(["rig", str(write(tmp_path / "bag", [record("/tf_static", make.tf(*links)), *RECORDS]))]) == 0
+    assert "base_frame: chassis" in capsys.readouterr().out
 
 
 def test_a_recorder_that_was_killed_leaves_a_bag_that_is_read_with_a_note(tmp_path, capsys):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +26,15 @@ class Storage:
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
         self.path, self.fault = path, ""
-        self._plain = _decompressed(path, stack) if path.suffix == ".zstd" else path
+        self._plain = self._decompressed(stack) if path.suffix == ".zstd" else path
         self._index: Any = None
         self.counts: Counter[tuple[str, str]] = Counter()
+        # A file that may not be read is not a damaged one.
         self._plain.open("rb").close()
         try:
             self._index = _indexed(self._plain, stack)
         except Exception as error:
-            self.fault = str(error) or type(error).__name__
+            self._note(error)
         for connection in self._index.connections if self._index else ():
             self.counts[connection.topic, connection.msgtype] += connection.msgcount
         if not self._index:
@@ -48,9 +49,24 @@ class Storage:
                     missing -= 1
                     yield record
         except Exception as error:
-            self.fault = self.fault or str(error) or type(error).__name__
+            self._note(error)
         if missing > 0:
-            self.fault = self.fault or f"{missing} messages that its index counts are missing"
+            self._note(f"{missing} messages that its index counts are missing")
+
+    def _note(self, fault: Exception | str) -> None:
+        self.fault = self.fault or str(fault) or type(fault).__name__
+
+    def _decompressed(self, stack: ExitStack) -> Path:
+        plain = Path(stack.enter_context(tempfile.TemporaryDirectory()), self.path.stem)
+        with self.path.open("rb") as source:
+            try:
+                with plain.open("wb") as sink:
+                    zstandard.ZstdDecompressor().copy_stream(source, sink)
+            except zstandard.ZstdError as error:
+                self._note(error)
+            except OSError as error:
+                raise OSError(f"{self.path} cannot be unpacked in {tempfile.gettempdir()}: {error.strerror}") from error
+        return plain
 
     def _by_index(self, wanted: Callable[[str], bool]) -> Iterator[Record]:
         connections = [each for each in self._index.connections if wanted(each.topic)]
@@ -63,16 +79,8 @@ def _indexed(path: Path, stack: ExitStack) -> Any:
     if path.suffix == ".db3" and ends_within_a_page(path):
         raise EOFError("it ends within a page")
     reader: Any = stack.enter_context(rosbag1.Reader(path) if path.suffix in ROS1_SUFFIXES else rosbag2.Reader(path))
+    if path.suffix in ROS1_SUFFIXES:
+        in_chunks = sum(sum(chunk.connection_counts.values()) for chunk in reader.chunk_infos)
+        if in_chunks != sum(connection.msgcount for connection in reader.connections):
+            raise ValueError("its index does not match its chunks")
     return None if path.suffix == ".mcap" and not any(each.channel_count for each in reader.storage.chunks) else reader
-
-
-def _decompressed(path: Path, stack: ExitStack) -> Path:
-    """A temporary copy, which is cut short where the compressed file is damaged."""
-    plain = Path(stack.enter_context(tempfile.TemporaryDirectory()), path.stem)
-    with path.open("rb") as source:
-        try:
-            with plain.open("wb") as sink, suppress(zstandard.ZstdError):
-                zstandard.ZstdDecompressor().copy_stream(source, sink)
-        except OSError as error:
-            raise OSError(f"{path} cannot be unpacked in {tempfile.gettempdir()}: {error.strerror}") from error
-    return plain

@@ -1,7 +1,8 @@
 """Looking transforms up in TF, and finding a camera's optical frame there."""
 
+import re
+
 import numpy as np
-import yaml
 from rclpy.time import Time
 from tf2_msgs.msg import TFMessage
 from tf2_ros import Buffer, ExtrapolationException, TransformException
@@ -58,8 +59,8 @@ class Transforms:
 
     def parents(self) -> dict[str, str]:
         """Each known frame's parent."""
-        frames = yaml.load(self._buffer.all_frames_as_yaml(), yaml.BaseLoader) or {}
-        return {child: facts["parent"] for child, facts in frames.items()}
+        # tf2 does not quote the names, so its text is not always valid YAML.
+        return dict(re.findall(r"^(.+): *\n +parent: '(.*)'$", self._buffer.all_frames_as_yaml(), re.MULTILINE))
 
     def optical_frame(self, frame: str, hints: tuple[str, ...]) -> str | None:
         """The optical frame of the camera whose body `frame` is, preferring a name that holds one of the hints."""
