@@ -74,6 +74,8 @@ def _actions(context: LaunchContext) -> list:
         name="v3reg",
         namespace=namespace,
         parameters=[*files, overrides | clock],
+        # By default launch kills a node ten seconds after Ctrl-C, and a large map takes longer to save.
+        sigkill_timeout="600",
         on_exit=lambda event, context: None if context.is_shutdown else Shutdown(reason="the node has stopped"),
         **common,
     )

@@ -36,8 +36,8 @@ def build_map(samples: list[Sample], registrar: Registrar, path: Path) -> None:
 def world_of(keyframes: KeyframeMap, samples: list[Sample]) -> np.ndarray:
     """T_world_map, by laying the keyframes' points on their true places."""
     truths, shown = {sample.stamp: sample.T_world_sensor for sample in samples}, keyframes.segment(0)
-    ours = np.vstack([transform_points(keyframe.pose, keyframe.points) for keyframe in shown])
-    true = np.vstack([transform_points(truths[keyframe.stamp], keyframe.points) for keyframe in shown])
+    ours = np.vstack([transform_points(keyframe.pose, np.asarray(keyframe.points)) for keyframe in shown])
+    true = np.vstack([transform_points(truths[keyframe.stamp], np.asarray(keyframe.points)) for keyframe in shown])
     return procrustes(torch.from_numpy(ours), torch.from_numpy(true), torch.ones(len(ours))).double().numpy()
 
 

@@ -67,12 +67,13 @@ def test_a_segment_that_meets_the_map_moves_onto_it():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_eviction_keeps_the_trajectory_and_a_connected_graph(seed):
+def test_removing_keyframes_keeps_the_trajectory_and_a_connected_graph(seed):
     keyframes, truths = ring(20, seed)
     keyframes.close_loop(true_edge(truths, 19, 0))
-    trajectory, spared = keyframes.trajectory()[1], keyframes.keyframes[7]
-    while choice := keyframes.most_redundant([spared]):
-        keyframes.remove(*choice)
+    trajectory = keyframes.trajectory()[1]
+    for removed in np.random.default_rng(seed).permutation([*range(1, 7), *range(8, 20)]):
+        keyframe = keyframes.keyframes[removed]
+        keyframes.remove(keyframe, keyframes.nearest(keyframe.pose, keyframes.neighbours(keyframe))[0])
         reached = [0]
         for name in reached:
             reached += [other for other in keyframes.links[name] if other not in reached]
@@ -84,17 +85,9 @@ def test_eviction_keeps_the_trajectory_and_a_connected_graph(seed):
     np.testing.assert_allclose(keyframes.trajectory()[1], trajectory, atol=1e-9)
 
 
-def test_the_keyframe_that_repeats_another_goes_first():
-    keyframes, _ = ring(10)
-    twin = toy_keyframe(keyframes.keyframes[4].pose, np.random.default_rng(0))
-    keyframes.add(twin)
-    keyframes.link(Edge(twin.id, 4, np.eye(4), COVARIANCE))
-    assert keyframes.most_redundant([]) == (twin, keyframes.keyframes[4])
-
-
-def test_retrieval_ranks_by_likeness():
+def test_retrieval_ranks_by_similarity():
     keyframes, _ = ring(30)
-    assert keyframes.most_alike(keyframes.keyframes[17].descriptor + 0.01)[0].id == 17
+    assert keyframes.most_similar(keyframes.keyframes[17].descriptor + 0.01)[0].id == 17
 
 
 def test_a_thinned_trajectory_still_ends_at_the_latest_pose():

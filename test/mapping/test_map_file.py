@@ -2,13 +2,15 @@ import os
 import pickle
 import signal
 import time
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
-from toy_maps import poses_of, ring
+from safetensors.numpy import load_file, save_file
+from toy_maps import full_disk, grow, poses_of, ring
 
-from v3reg_ros.mapping import map_file
+from v3reg_ros.mapping import map_format
 from v3reg_ros.mapping.map_file import Snapshot, load_map
 from v3reg_ros.mapping.settings import MappingConfig
 
@@ -77,32 +79,111 @@ def test_a_map_replaces_only_itself(saved):
     with pytest.raises(ValueError, match="exists and is not this map"):
         Snapshot.of(ring(3)[0]).write(path)
     again = load_map(path, CONFIG)
-    again.remove(*again.most_redundant([]))
+    again.remove(again.keyframes[5], again.keyframes[4])
     Snapshot.of(again).write(path)
     assert len(load_map(path, CONFIG)) == 5
 
 
 def test_a_later_version_is_refused_by_its_number(tmp_path, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(map_file, "VERSION", 2)
+        later.setattr(map_format, "VERSION", 3)
         Snapshot.of(ring(2)[0]).write(tmp_path / "map")
-    with pytest.raises(ValueError, match="version 2"):
+    with pytest.raises(ValueError, match="version 3"):
         load_map(tmp_path / "map", CONFIG)
 
 
-def test_a_map_over_the_budget_is_refused_and_not_thinned(tmp_path):
-    Snapshot.of(ring(4, points=50_000)[0]).write(tmp_path / "map")
-    with pytest.raises(ValueError, match="mapping.memory"):
-        load_map(tmp_path / "map", MappingConfig(memory=1))
+def test_a_map_over_the_budget_is_loaded_and_saved_whole_within_it(tmp_path):
+    keyframes, path, config = ring(100, points=50_000)[0], tmp_path / "map", MappingConfig(memory=4)
+    Snapshot.of(keyframes).write(path)
+    tracemalloc.start()
+    again = load_map(path, config)
+    Snapshot.of(again).write(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * 4e6 < path.stat().st_size / 4 and 0 < again.nbytes <= config.keyframe_bytes
+    for each in (again, load_map(path, config)):
+        np.testing.assert_array_equal(
+            each.keyframes[99].frame.unpack().points, keyframes.keyframes[99].frame.unpack().points
+        )
+        np.testing.assert_allclose(each.cloud(1000)[0], keyframes.cloud(1000)[0], atol=1e-5)
+
+
+def test_the_safetensors_library_reads_a_map(saved):
+    keyframes, path = saved
+    np.testing.assert_array_equal(load_file(path)["5/cells"], keyframes.keyframes[5].frame.cells)
+
+
+def test_a_stale_save_is_refused_and_the_newer_map_stays(saved):
+    _, path = saved
+    first, second = load_map(path, CONFIG), load_map(path, CONFIG)
+    for _ in range(2):
+        Snapshot.of(grow(first)).write(path)
+    with pytest.raises(ValueError, match="newer save"):
+        Snapshot.of(grow(second)).write(path)
+    assert len(load_map(path, CONFIG)) == 8
+
+
+def test_the_map_as_it_was_loaded_stays_beside_it(saved):
+    _, path = saved
+    before, again = path.read_bytes(), load_map(path, CONFIG)
+    for _ in range(2):
+        Snapshot.of(grow(again)).write(path)
+    assert path.with_suffix(".v3map.loaded").read_bytes() == before and len(load_map(path, CONFIG)) == 8
+
+
+def test_recent_changes_are_written_alone_and_load_with_their_map(tmp_path):
+    keyframes, path = ring(20, points=10_000)[0], tmp_path / "map"
+    Snapshot.of(keyframes).write(path)
+    stale, before = load_map(path, CONFIG), path.read_bytes()
+    Snapshot.of(grow(grow(keyframes))).write(path, whole=False)
+    assert path.read_bytes() == before and (tmp_path / "map.recent").stat().st_size < len(before) / 20
+    with pytest.raises(ValueError, match="newer save"):
+        Snapshot.of(stale).write(path)
+    again = load_map(path, CONFIG)
+    np.testing.assert_allclose(again.cloud(10_000)[0], keyframes.cloud(10_000)[0], atol=1e-5)
+    Snapshot.of(grow(again)).write(path, whole=False)
+    assert not (tmp_path / "map.recent").exists()
+    assert (len(load_map(path, CONFIG)), len(load_map(tmp_path / "map.loaded", CONFIG))) == (23, 22)
+
+
+def test_a_full_disk_names_the_map_and_leaves_the_earlier_one(saved):
+    keyframes, path = saved
+    before = path.read_bytes()
+    with full_disk(len(before)), pytest.raises(OSError, match="maps/toy.v3map"):
+        Snapshot.of(grow(keyframes)).write(path)
+    assert path.read_bytes() == before and os.listdir(path.parent) == [path.name]
+    Snapshot.of(keyframes).write(path)
+
+
+def test_a_file_that_is_damaged_while_in_use_never_gives_other_points(tmp_path):
+    Snapshot.of(ring(4, points=50_000)[0]).write(path := tmp_path / "map")
+    again = load_map(path, MappingConfig(memory=1))
+    path.write_bytes(bytes(path.stat().st_size))
+    with pytest.raises(ValueError, match="damaged while in use"):
+        Snapshot.of(again).write(tmp_path / "copy")
+    assert os.listdir(tmp_path) == ["map"]
+
+
+def test_a_map_of_release_0_1_opens_whole_and_can_be_extended(tmp_path):
+    released, path = Path(__file__).parents[1] / "released" / "room.v3map", tmp_path / "room.v3map"
+    path.write_bytes(released.read_bytes())
+    keyframes = load_map(path, CONFIG)
+    assert len(keyframes) == 2 and list(keyframes.links[1]) == [0] and len(keyframes.trajectory()[0]) == 5
+    assert 1 < keyframes.keyframes[1].median_range < 5 and keyframes.keyframes[1].frame.unpack().views
+    Snapshot.of(keyframes).write(path)
+    before, after = load_file(released), load_file(path)
+    assert before.keys() == after.keys()
+    for name, array in before.items():
+        np.testing.assert_allclose(after[name], array, atol=1e-12)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_killing_a_save_at_any_moment_leaves_a_whole_map(tmp_path):
     keyframes, path = ring(12, points=40_000)[0], tmp_path / "map"
     states = [Snapshot.of(keyframes)]
-    keyframes.remove(*keyframes.most_redundant([]))
+    keyframes.remove(keyframes.keyframes[11], keyframes.keyframes[10])
     states.append(Snapshot.of(keyframes))
-    states[0].write(path)
+    states[1].write(path), states[0].write(path)
     for delay in np.random.default_rng(0).uniform(0, 0.06, 25):
         if not (child := os.fork()):
             try:

@@ -1,18 +1,18 @@
 import copy
 import dataclasses
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
 import walks
 from walks import assert_near, true_base
 
-from v3reg_ros import Frame, Registrar
+from v3reg_ros import Frame, Registrar, View
 from v3reg_ros.datasets import synthetic
-from v3reg_ros.geometry.se3 import invert, motion_of, twist_of
+from v3reg_ros.geometry.se3 import invert, motion_of, transform_points, twist_of
 from v3reg_ros.mapping.keyframe_map import KeyframeMap
 from v3reg_ros.mapping.map_file import Snapshot, load_map, refresh_descriptors
-from v3reg_ros.mapping.mapper import keyframe_budget
 from v3reg_ros.mapping.motion import T_BODY_OPTICAL
 from v3reg_ros.mapping.settings import MappingConfig
 from v3reg_ros.mapping.state import State
@@ -102,7 +102,7 @@ def test_a_leap_to_the_like_corner_opposite_is_not_taken_for_the_first():
 
 
 @pytest.mark.slow
-def test_being_carried_before_the_double_of_the_last_view_gives_the_true_place():
+def test_being_carried_before_an_alias_of_the_last_view_gives_the_true_place():
     lap, walker = synthetic.room_sequence(80, seed=2, sensor=synthetic.Camera(), loop=True), Walker()
     estimates = {step: walker.see(lap[step].frame()) for step in range(16, 54)}
     for before, after in ((53, 20), (48, 20), (50, 18), (20, 48)):
@@ -164,12 +164,76 @@ def test_a_full_turn_closes_its_loop_while_odom_stays_smooth():
         assert_near(invert(before.T_odom_base) @ after.T_odom_base, true_base(3 * index + 3, first=3 * index))
 
 
-def test_the_memory_budget_holds_while_tracking_goes_on():
+def test_keyframes_over_the_memory_budget_go_to_disk_and_are_found_there():
     walker = Walker(memory=1)
     for step in range(0, 20, 3):
         assert_near(walker.see(step).T_map_base, true_base(step), metres=0.08, degrees=2)
-        assert walker.map.nbytes <= keyframe_budget(walker.map.config)
+        assert walker.map.nbytes <= walker.map.config.keyframe_bytes
     assert walker.tracker.counts["evicted"] and len(walker.map.trajectory()[0]) == 7
+    assert list(walker.map.keyframes) == list(range(len(walker.map))) and not walker.map.keyframes[0].nbytes
+    walker.tracker.request_search()
+    assert_near(walker.see(-3).T_map_base, true_base(-3))
+
+
+def test_frames_seen_during_the_patience_are_posed_and_mapped(saved):
+    walker = Walker(saved, patience=3.5 * PERIOD, candidates=2)
+    steps = (42, 40, 37, 35, 32)
+    assert [walker.see(step) is None for step in steps] == [True] * 4 + [False]
+    posed = list(walker.map.waypoints)[17:]
+    np.testing.assert_allclose([each.stamp for each in posed], 1 + PERIOD * np.arange(5))
+    poses = [each.keyframe.pose @ each.T_keyframe_base for each in posed]
+    for step, pose in zip(steps, poses, strict=True):
+        assert_near(invert(poses[-1]) @ pose, true_base(step, first=32), metres=0.08, degrees=2)
+    assert min(each.stamp for each in walker.map.segment(posed[0].keyframe.segment)) <= posed[1].stamp
+
+
+def with_person(sample, x, distance=0.6, width=0.6):
+    """A rounded, patterned figure that fills the view from top to bottom."""
+    rows, columns = np.mgrid[: sample.depth.shape[0], : sample.depth.shape[1]]
+    (focal, _, cx), (_, _, cy), _ = sample.intrinsics
+    z = np.full(rows.shape, distance)
+    for _ in range(4):
+        across, down = (columns - cx) / focal * z - x, (rows - cy) / focal * z
+        z = distance + 0.15 * np.clip(2 * across / width, -1, 1) ** 2 + 0.025 * np.sin(20 * across) * np.cos(15 * down)
+    body, cloth = np.abs(across) < width / 2, np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8)
+    color = np.where(
+        body[..., None], cloth[(30 * down + 20).astype(int) % 40, (30 * across + 20).astype(int) % 40], sample.color
+    )
+    depth = sample.depth / 1000 if sample.depth.dtype == np.uint16 else sample.depth
+    return Frame.from_rgbd(color, np.where(body, z, depth), sample.intrinsics), body.mean()
+
+
+@pytest.mark.parametrize("turn", [0, 0.1], ids=["fixed", "panning"])
+def test_a_person_who_fills_most_of_the_first_view_does_not_drag_the_camera(turn):
+    walker = Walker()
+    for index in range(12):
+        frame, covered = with_person(walks.view(turn * index), 0.02 * index)
+        assert index or covered > 0.6
+        assert_near(walker.see(frame).T_map_base, true_base(turn * index))
+
+
+def test_georeferenced_frames_are_mapped_and_found_again_exactly(tmp_path):
+    T_utm_room = motion_of(np.array([500_000.123, 5_400_000.456, 300.0, 0, 0, 0]))
+
+    def surveyed(step):
+        T, frame = T_utm_room @ walks.view(step).T_world_sensor, walks.view(step).frame()
+        points = np.vstack([np.zeros((3, 3)), transform_points(T, frame.points.astype(np.float64))])
+        return Frame(points, (View(frame.views[0].image, frame.views[0].intrinsics, invert(T)),), T[:3, 3])
+
+    tracker = Tracker(walks.registrar(), KeyframeMap(MappingConfig()))
+    tracker.step(Observation(surveyed(0), 0.0))
+    Snapshot.of(tracker.map).write(tmp_path / "map")
+    keyframes = load_map(tmp_path / "map", MappingConfig())
+    stored = transform_points(keyframes.keyframes[0].pose, keyframes.keyframes[0].frame.unpack().points.astype(float))
+    np.testing.assert_allclose(stored, surveyed(0).points[3:], rtol=0, atol=1e-3)
+    found = Tracker(walks.registrar(), keyframes).step(Observation(later := surveyed(2), 1.0)).estimate.T_map_base
+    np.testing.assert_allclose(transform_points(found, later.points[3:]), later.points[3:], rtol=0, atol=0.05)
+
+
+def test_a_map_of_release_0_1_still_places_a_frame():
+    walker = Walker(Path(__file__).parents[1] / "released" / "room.v3map", localize_only=True)
+    refresh_descriptors(walker.map, walks.registrar())
+    assert_near(walker.see(2).T_map_base, true_base(2), metres=0.1, degrees=2)
 
 
 def test_a_keyframe_on_request_stays_even_beside_another():
@@ -219,4 +283,8 @@ def test_sliding_along_a_wall_is_never_a_confident_wrong_pose(kind):
         error = twist_of(invert(second.T_map_base) @ truth)
         assert np.linalg.norm(error[:3]) < 0.1 or error @ np.linalg.solve(second.covariance, error) < 38
     else:
-        assert walker.tracker.state is not State.TRACKING or first is None
+        # What has no pose leaves nothing behind, and a map can only start at the identity.
+        posed = [estimate for estimate in (first, second) if estimate]
+        assert len(walker.map) == len(walker.map.waypoints) == len(posed)
+        for estimate in posed:
+            np.testing.assert_allclose(estimate.T_map_base, np.eye(4), atol=1e-9)

@@ -7,6 +7,14 @@ from v3reg_ros.ros.bags.writer import write_bag
 from v3reg_ros.ros.loopback import stay_on_loopback
 
 
+@pytest.fixture(scope="session", autouse=True)
+def ros_home(tmp_path_factory):
+    """Nodes leave logs and recovery files there."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROS_HOME", str(tmp_path_factory.mktemp("ros_home")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def ros():
     stay_on_loopback()

@@ -5,9 +5,12 @@ import ros_messages as make
 import torch
 import walks
 from ros_robot import Robot, second
+from toy_maps import full_disk, ring, toy_keyframe
 from walks import assert_near, true_base
 
 from v3reg_ros import Registrar
+from v3reg_ros.geometry.se3 import invert, motion_of, transform_points
+from v3reg_ros.mapping.map_file import Snapshot
 from v3reg_ros.mapping.motion import T_BODY_OPTICAL
 
 
@@ -37,6 +40,48 @@ def test_after_a_clock_jump_old_odometry_is_forgotten_and_tracking_goes_on():
     send(0, 500.0, static=True), send(2, 500.2, static=False)
     assert_near(send(0, 100.0, static=False).estimate.T_map_base, true_base(0))
     assert robot.pipeline.receiver.intake.jumps == 1
+
+
+VELOCITY = np.array([10.0, 0, 0, 0, 0, 0])
+
+
+def swept(step):
+    """A scan that is stamped at its end, as a Velodyne's is, from a car that drives straight on at 10 m/s."""
+    T_world_sensor = walks.scan(0).T_world_sensor @ motion_of(VELOCITY * 0.1 * step)
+    still = transform_points(invert(T_world_sensor) @ walks.scan(step).T_world_sensor, walks.scan(step).points)
+    times = -0.1 * (np.arctan2(still[:, 1], still[:, 0]) / (2 * np.pi) + 0.5)
+    table = make.records(still - times[:, None] * VELOCITY[:3], [(name, "f4") for name in ("x", "y", "z", "time")])
+    table["time"], stamp = times, 100 + 0.1 * step
+    messages = {"color": None, "color_info": None, "points": make.cloud(table, stamp)}
+    return make.lidar(walks.scan(step), stamp) | messages, still
+
+
+def test_a_map_that_starts_at_speed_holds_no_skewed_scan(tmp_path):
+    robot = Robot(sensor="lidar", preset="outdoor", topics__color="")
+    for step in range(3):
+        update = robot.send(swept(step)[0])
+        assert_near(update.estimate.T_map_base, motion_of(VELOCITY * 0.1 * step), metres=0.08, degrees=0.3)
+        if step:
+            np.testing.assert_allclose(update.observation.frame.points, swept(step)[1], atol=0.15)
+    np.testing.assert_allclose(robot.pipeline.tracker.map.keyframes[0].frame.unpack().points, swept(0)[1], atol=0.15)
+
+    robot.pipeline.save(str(tmp_path / "map"))
+    again = Robot(sensor="lidar", preset="outdoor", topics__color="", map_path=str(tmp_path / "map"))
+    again.send(swept(1)[0]), again.send(swept(2)[0])
+    for step, pose in zip((1, 2), again.pipeline.tracker.map.trajectory()[1][3:], strict=True):
+        assert_near(pose, motion_of(VELOCITY * 0.1 * step), metres=0.08, degrees=0.3)
+
+
+def test_on_a_full_disk_keyframes_stay_in_memory_and_the_cause_is_told(tmp_path):
+    Snapshot.of(ring(2, points=60_000)[0]).write(tmp_path / "map")
+    pipeline = Robot(map_path=str(tmp_path / "map"), mapping__memory=1).pipeline
+    pipeline.tracker.map.add(toy_keyframe(np.eye(4), np.random.default_rng(0), points=60_000))
+    with full_disk(1000):
+        pipeline.maintain()
+    assert "stay in memory" in pipeline.overflow and pipeline.tracker.has_work
+    pipeline.maintain()
+    assert not pipeline.overflow and not pipeline.tracker.has_work
+    assert [len(each.frame.unpack().points) for each in pipeline.tracker.map.keyframes.values()] == [60_000] * 3
 
 
 def test_running_out_of_gpu_memory_costs_one_frame():

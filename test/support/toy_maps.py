@@ -1,5 +1,8 @@
 """Maps of made-up keyframes, for the tests that need no registration."""
 
+import resource
+from contextlib import contextmanager
+
 import numpy as np
 
 from v3reg_ros.frame import Frame, View
@@ -35,6 +38,26 @@ def ring(count, seed=0, noise=1.0, points=50, start=None):
     for index, keyframe in keyframes.keyframes.items():
         keyframes.waypoints.append(Waypoint(float(index), keyframe, motion_of(0.1 * rng.normal(size=6))))
     return keyframes, np.array(truths)
+
+
+def grow(keyframes):
+    """The same map with one more keyframe, and a pose there."""
+    last, step = keyframes.keyframes[max(keyframes.keyframes)], motion_of(np.array([0.5, 0, 0, 0, 0, 0]))
+    keyframes.add(new := toy_keyframe(last.pose @ step, np.random.default_rng(last.id)))
+    keyframes.link(Edge(new.id, last.id, step, COVARIANCE))
+    keyframes.waypoints.append(Waypoint(float(new.id), new, np.eye(4)))
+    return keyframes
+
+
+@contextmanager
+def full_disk(room):
+    """No file of this process can grow beyond `room` bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def true_edge(truths, source, target):

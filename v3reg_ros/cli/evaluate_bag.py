@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         registrar = load_registrar(config)
         output.mkdir(parents=True, exist_ok=True)
         with bag_options.progress_bar("Posing", bag.counts[absolute(config.inputs[config.range_role])]) as advance:
-            result = run_bag(bag, config, registrar, advance)
+            result = run_bag(bag, config, registrar, advance, output)
 
     from v3reg_ros.datasets.cloud_files import write_cloud
     from v3reg_ros.datasets.clouds import merge
@@ -61,8 +61,8 @@ def run(args: argparse.Namespace) -> int:
         warnings.append("there is no truth, so there are no errors: --truth names a topic, a TF frame or a file")
     clouds = keyframe_clouds(result.map, MOST_POINTS)
     if clouds:
-        write_cloud(output / "map.ply", merge(clouds))
         Snapshot.of(result.map).write(output / "map.v3map")
+        write_cloud(output / "map.ply", merge(clouds))
 
     summary = trajectory_report.summarize(result, errors)
     details = {"bag": args.bag, "truth": source, "device": str(registrar.device), "parameters": config.model_dump()}

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     from v3reg_ros.mapping.map_file import load_map
     from v3reg_ros.mapping.settings import MappingConfig
 
-    keyframes = load_map(args.map, MappingConfig(memory=1_000_000, trajectory_length=100_000_000))
+    keyframes = load_map(args.map, MappingConfig(memory=1, trajectory_length=100_000_000))
     trajectory = Trajectory(*keyframes.trajectory())
     clouds = keyframe_clouds(keyframes, MOST_POINTS) if args.cloud or args.picture else []
     if args.cloud:

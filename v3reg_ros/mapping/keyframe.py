@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from v3reg_ros.frame import Frame, View
+from v3reg_ros.mapping.array_file import Array
 from v3reg_ros.mapping.retrieval import describe
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ _FURTHEST_IN_MEDIANS = 20
 
 @dataclass(frozen=True, eq=False)
 class PackedView:
-    jpeg: np.ndarray
+    jpeg: Array
     intrinsics: np.ndarray
     T_camera_sensor: np.ndarray
 
@@ -31,7 +33,7 @@ class PackedView:
 class PackedFrame:
     """A frame with its images as JPEG and its points as (N, 3) int16 `cells` of `step` metres."""
 
-    cells: np.ndarray
+    cells: Array
     step: float
     views: tuple[PackedView, ...]
     origin: np.ndarray | None
@@ -46,7 +48,7 @@ class PackedFrame:
 
     def unpack(self) -> Frame:
         views = tuple(View(_decompress(view.jpeg), view.intrinsics, view.T_camera_sensor) for view in self.views)
-        return Frame(self.cells * np.float32(self.step), views, self.origin)
+        return Frame(np.asarray(self.cells) * np.float32(self.step), views, self.origin)
 
     @property
     def nbytes(self) -> int:
@@ -67,8 +69,8 @@ class Keyframe:
     pose: np.ndarray
     frame: PackedFrame
     descriptor: np.ndarray
-    points: np.ndarray
-    colors: np.ndarray
+    points: Array
+    colors: Array
     median_range: float
 
     @classmethod
@@ -81,15 +83,23 @@ class Keyframe:
 
     @property
     def nbytes(self) -> int:
-        return self.frame.nbytes + self.descriptor.nbytes + self.points.nbytes + self.colors.nbytes
+        """The memory that its points and images hold. On disk they hold none."""
+        held = isinstance(self.points, np.ndarray)
+        return self.frame.nbytes + self.points.nbytes + self.colors.nbytes if held else 0
+
+    def move(self, place: Callable[[Array], Array]) -> None:
+        """Put its points and images in another place: in memory, or on disk."""
+        views = tuple(replace(view, jpeg=place(view.jpeg)) for view in self.frame.views)
+        frame = replace(self.frame, cells=place(self.frame.cells), views=views)
+        self.frame, self.points, self.colors = frame, place(self.points), place(self.colors)
 
 
 def _compress(image: np.ndarray) -> np.ndarray:
     return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), (cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY))[1]
 
 
-def _decompress(jpeg: np.ndarray) -> np.ndarray:
-    image = cv2.imdecode(jpeg, cv2.IMREAD_COLOR)
+def _decompress(jpeg: Array) -> np.ndarray:
+    image = cv2.imdecode(np.asarray(jpeg), cv2.IMREAD_COLOR)
     if image is None:
         raise ValueError("a keyframe's image is damaged: restore the map from a copy")
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)

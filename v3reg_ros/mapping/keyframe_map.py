@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import tempfile
 import uuid
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from v3reg_ros.geometry.se3 import invert, transform_points
+from v3reg_ros.mapping.array_file import ArrayFile
 from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.mapping.pose_graph import Edge, absorb
 from v3reg_ros.mapping.settings import MappingConfig
@@ -17,7 +21,7 @@ from v3reg_ros.mapping.settings import MappingConfig
 MAP_SEGMENT = 0
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Waypoint:
     """A pose of the robot's base, kept relative to a keyframe so that it follows the map's corrections."""
 
@@ -27,11 +31,19 @@ class Waypoint:
 
 
 class KeyframeMap:
-    """Keyframes in segments. Each segment is one connected graph."""
+    """Keyframes in segments. Each segment is one connected graph.
 
-    def __init__(self, config: MappingConfig) -> None:
-        self.config = config
+    folder: where keyframes over the memory budget go, in a file with no name.
+    changes: a count that rises whenever the keyframes or their edges change.
+    loaded, revisions: the checksum of the file that it came from; those of all files that hold a past state of it.
+    """
+
+    def __init__(self, config: MappingConfig, folder: Path | None = None) -> None:
+        self.config, self.folder = config, folder or Path(tempfile.gettempdir())
         self.identity = uuid.uuid4().hex
+        self.changes = 0
+        self.loaded: str | None = None
+        self.revisions: set[str] = set()
         self.keyframes: dict[int, Keyframe] = {}
         # Every edge stands twice, under each of its ends as the source.
         self.links: dict[int, dict[int, Edge]] = {}
@@ -46,10 +58,10 @@ class KeyframeMap:
         return self.keyframes.get(keyframe.id) is keyframe
 
     def segment(self, number: int) -> list[Keyframe]:
-        return [keyframe for keyframe in self.keyframes.values() if keyframe.segment == number]
+        # The copy is made in one step, so diagnostics and drawings can ask without the lock.
+        return [keyframe for keyframe in list(self.keyframes.values()) if keyframe.segment == number]
 
     def segments(self) -> set[int]:
-        # The copy is made in one step, so diagnostics can ask without the lock.
         return {keyframe.segment for keyframe in list(self.keyframes.values())}
 
     def neighbours(self, keyframe: Keyframe) -> list[Keyframe]:
@@ -66,12 +78,31 @@ class KeyframeMap:
         self._next_id = max(self._next_id, keyframe.id + 1)
         self.keyframes[keyframe.id], self.links[keyframe.id] = keyframe, {}
         self.nbytes += keyframe.nbytes
+        self.changes += 1
+
+    def refill(self, keyframe: Keyframe, better: Keyframe) -> None:
+        """Give a keyframe another's contents, and leave it its place in the map."""
+        self.nbytes += better.nbytes - keyframe.nbytes
+        for name in ("frame", "descriptor", "points", "colors", "median_range"):
+            setattr(keyframe, name, getattr(better, name))
+        self.changes += 1
+
+    def evict(self, keyframe: Keyframe) -> int:
+        """Move a keyframe's points and images to disk, and return the bytes that this frees. It stays in the map."""
+        freed = keyframe.nbytes
+        keyframe.move(self._overflow.append)
+        return freed
+
+    @cached_property
+    def _overflow(self) -> ArrayFile:
+        return ArrayFile.temporary(self.folder)
 
     def link(self, edge: Edge) -> None:
         """Record an edge without moving anything. Of two between the same keyframes, the surer stays."""
         known = self.links[edge.source].get(edge.target)
         if known is None or np.linalg.slogdet(edge.covariance)[1] < np.linalg.slogdet(known.covariance)[1]:
             self.links[edge.source][edge.target], self.links[edge.target][edge.source] = edge, edge.reversed()
+        self.changes += 1
 
     def close_loop(self, edge: Edge) -> bool:
         """Add an edge and correct the map, unless the edge contradicts what the others allow."""
@@ -107,49 +138,41 @@ class KeyframeMap:
         separations = self.separations(pose, keyframes)
         return [keyframes[index] for index in np.argsort(separations, kind="stable") if separations[index] <= within]
 
-    def most_alike(self, descriptor: np.ndarray) -> list[Keyframe]:
+    def most_similar(self, descriptor: np.ndarray) -> list[Keyframe]:
         """All keyframes, those that look most like a descriptor first."""
         keyframes = list(self.keyframes.values())
-        likeness = np.array([keyframe.descriptor for keyframe in keyframes]).reshape(-1, len(descriptor)) @ descriptor
-        return [keyframes[index] for index in np.argsort(-likeness, kind="stable")]
+        similarity = np.array([keyframe.descriptor for keyframe in keyframes]).reshape(-1, len(descriptor)) @ descriptor
+        return [keyframes[index] for index in np.argsort(-similarity, kind="stable")]
 
-    def most_redundant(self, spared: Collection[Keyframe]) -> tuple[Keyframe, Keyframe | None] | None:
-        """The keyframe that the map would miss least, and the neighbour that would stand in for it."""
-        best, least = None, np.inf
-        origin = min(self.keyframes)
-        for keyframe in self.keyframes.values():
-            if keyframe in spared or keyframe.id == origin:
-                continue
-            neighbours = self.neighbours(keyframe)
-            if not neighbours:
-                return keyframe, None
-            separations = self.separations(keyframe.pose, neighbours)
-            if separations.min() <= least:
-                best, least = (keyframe, neighbours[int(separations.argmin())]), separations.min()
-        return best
-
-    def remove(self, keyframe: Keyframe, heir: Keyframe | None) -> None:
-        """Drop a keyframe, handing its edges and waypoints to a neighbour. Only a lone keyframe has none."""
+    def remove(self, keyframe: Keyframe, heir: Keyframe) -> None:
+        """Drop a keyframe, handing its edges and waypoints to a neighbour."""
         edges = self.links.pop(keyframe.id)
         del self.keyframes[keyframe.id]
         self.nbytes -= keyframe.nbytes
         for other in edges:
             del self.links[other][keyframe.id]
-        if heir is None:
-            kept = (waypoint for waypoint in self.waypoints if waypoint.keyframe is not keyframe)
-            self.waypoints = deque(kept, maxlen=self.waypoints.maxlen)
-            return
+        self.changes += 1
         T_heir_keyframe = invert(heir.pose) @ keyframe.pose
         to_heir = Edge(keyframe.id, heir.id, T_heir_keyframe, edges.pop(heir.id).covariance)
         for edge in edges.values():
             self.link(edge.reversed().then(to_heir))
-        for waypoint in self.waypoints:
-            if waypoint.keyframe is keyframe:
-                waypoint.keyframe, waypoint.T_keyframe_base = heir, T_heir_keyframe @ waypoint.T_keyframe_base
+        moved = (
+            Waypoint(each.stamp, heir, T_heir_keyframe @ each.T_keyframe_base) if each.keyframe is keyframe else each
+            for each in self.waypoints
+        )
+        self.waypoints = deque(moved, self.waypoints.maxlen)
 
-    def trajectory(self, most: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def insert(self, waypoint: Waypoint, before: float) -> None:
+        """Put a pose that was found late ahead of the last one with a given stamp."""
+        later = [self.waypoints.pop()]
+        while later[-1].stamp != before and self.waypoints:
+            later.append(self.waypoints.pop())
+        self.waypoints.extend([waypoint, *reversed(later)])
+        self.changes += 1
+
+    def trajectory(self, most: int | None = None, first: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Stamps (N,) and corrected poses T_map_base (N, 4, 4) in the map's own segment, thinned to `most`."""
-        waypoints = list(self.waypoints)
+        waypoints = list(self.waypoints)[first:]
         if most:
             waypoints = waypoints[:: -(len(waypoints) // most + 1)][::-1]
         waypoints = [waypoint for waypoint in waypoints if waypoint.keyframe.segment == MAP_SEGMENT]
@@ -160,6 +183,6 @@ class KeyframeMap:
         """At most about `most` points (N, 3) of the map's own segment, and their colours."""
         keyframes = self.segment(MAP_SEGMENT)
         stride = sum(len(keyframe.points) for keyframe in keyframes) // most + 1
-        points = [transform_points(keyframe.pose, keyframe.points[::stride]) for keyframe in keyframes]
-        colors = [keyframe.colors[::stride] for keyframe in keyframes]
+        points = [transform_points(keyframe.pose, np.asarray(keyframe.points)[::stride]) for keyframe in keyframes]
+        colors = [np.asarray(keyframe.colors)[::stride].copy() for keyframe in keyframes]
         return np.vstack([np.empty((0, 3), np.float32), *points]), np.vstack([np.empty((0, 3), np.uint8), *colors])

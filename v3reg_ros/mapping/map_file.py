@@ -1,23 +1,24 @@
-"""A map on disk: one safetensors file, with a JSON manifest in its header. It holds frames and no weights."""
+"""Saving and loading a map: its keyframes, edges and trajectory. It holds frames and no weights."""
 
 from __future__ import annotations
 
+import copy
 import fcntl
 import os
-import zlib
-from dataclasses import dataclass
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import load_file, save
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 
 from v3reg_ros.geometry.se3 import as_rigid
+from v3reg_ros.mapping.array_file import Array, StoredArray
 from v3reg_ros.mapping.keyframe import Keyframe, PackedFrame, PackedView
 from v3reg_ros.mapping.keyframe_map import KeyframeMap, Waypoint
-from v3reg_ros.mapping.mapper import keyframe_budget
+from v3reg_ros.mapping.map_format import MapFile, write_map
 from v3reg_ros.mapping.pose_graph import Edge
 from v3reg_ros.mapping.retrieval import describe
 from v3reg_ros.mapping.settings import MappingConfig
@@ -25,19 +26,20 @@ from v3reg_ros.mapping.settings import MappingConfig
 if TYPE_CHECKING:
     from v3reg_ros.registrar import Registrar
 
-FORMAT = "v3reg_ros map"
-VERSION = 1
+# Beside a map's file: the map as it was loaded, and what has changed since the file was written.
+LOADED, RECENT = ".loaded", ".recent"
 # Packing alone leaves a descriptor more alike to its original than this. Other weights do not.
 _SAME_DESCRIPTOR = 0.98
 
 
 class _KeyframeRecord(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False, frozen=True)
 
     id: NonNegativeInt
     stamp: float
     segment: NonNegativeInt
-    reach: PositiveFloat
+    # Version 1 has the second name.
+    median_range: PositiveFloat = Field(validation_alias=AliasChoices("median_range", "reach"))
     step: PositiveFloat
     views: NonNegativeInt
 
@@ -47,81 +49,110 @@ class _Manifest(BaseModel):
     edges: list[tuple[int, int]]
 
 
-@dataclass(frozen=True)
 class Snapshot:
-    """A map at one moment, which can be written while the map itself goes on changing."""
+    """A map at one moment, which can be written while the map itself goes on changing. It copies no array."""
 
-    identity: str
-    manifest: str
-    arrays: dict[str, np.ndarray]
+    def __init__(self, keyframes: KeyframeMap) -> None:
+        if not len(keyframes):
+            raise ValueError("the map is empty: wait for the first pose")
+        self._map = keyframes
+        self.keyframes = [copy.copy(keyframe) for keyframe in keyframes.keyframes.values()]
+        self._edges, self._waypoints = keyframes.edges(keyframes.keyframes), list(keyframes.waypoints)
 
     @classmethod
     def of(cls, keyframes: KeyframeMap) -> Snapshot:
-        if not len(keyframes):
-            raise ValueError("the map is empty: wait for the first pose")
-        edges, waypoints = keyframes.edges(keyframes.keyframes), keyframes.waypoints
-        arrays = {
+        return cls(keyframes)
+
+    @property
+    def manifest(self) -> str:
+        edges = [(edge.source, edge.target) for edge in self._edges]
+        return _Manifest(keyframes=list(map(_record, self.keyframes)), edges=edges).model_dump_json()
+
+    @property
+    def nbytes(self) -> int:
+        """About the size of its file."""
+        return sum(array.nbytes for array in self._arrays(set()).values())
+
+    def write(self, path: Path, whole: bool = True) -> None:
+        """Replace an earlier state of this same map in one step, so that a crash leaves one or the other whole.
+
+        whole: if not, and this map wrote the file, only what the file lacks is written, beside it.
+        """
+        path = Path(os.path.realpath(path))
+        with _locked(path):
+            files = self._earlier_states(path)
+            if files and files[-1].revision == self._map.loaded:
+                _keep_as_loaded(path, len(files))
+            if not whole and files and files[0].revision in self._map.revisions - {self._map.loaded}:
+                stored = set(_Manifest.model_validate_json(files[0].header["manifest"]).keyframes)
+                self._replace(beside(path, RECENT), {"base": files[0].revision}, stored)
+            else:
+                self._replace(path, {}, set())
+                beside(path, RECENT).unlink(missing_ok=True)
+
+    def _earlier_states(self, path: Path) -> list[MapFile]:
+        if not path.exists():
+            return []
+        foreign = f"{path} exists and is not this map: choose another path, or remove the file first"
+        try:
+            files = _open(path)
+        except ValueError as error:
+            raise ValueError(foreign) from error
+        if files[0].header.get("identity") != self._map.identity:
+            raise ValueError(foreign)
+        if files[-1].revision not in self._map.revisions:
+            raise ValueError(f"{path} holds a newer save of this map by another node: load it, or choose another path")
+        return files
+
+    def _replace(self, path: Path, header: dict[str, str], stored: set[_KeyframeRecord]) -> None:
+        # One name for the draft, so that each crash does not leave another.
+        draft = path.with_name(f".{path.name}.saving")
+        header = {"identity": self._map.identity, "manifest": self.manifest, **header}
+        try:
+            with draft.open("wb") as file:
+                revision = write_map(file, header, self._arrays(stored))
+                file.flush()
+                os.fsync(file.fileno())
+            self._map.revisions.add(revision)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _arrays(self, stored: set[_KeyframeRecord]) -> dict[str, Array]:
+        """stored: the keyframes whose contents are left out."""
+        edges, waypoints = self._edges, self._waypoints
+        arrays: dict[str, Array] = {
             "edges/poses": np.array([edge.T_target_source for edge in edges]),
             "edges/covariances": np.array([edge.covariance for edge in edges]),
-            "waypoints/stamps": np.array([waypoint.stamp for waypoint in waypoints]),
+            "waypoints/stamps": np.array([waypoint.stamp for waypoint in waypoints], dtype=np.float64),
             "waypoints/keyframes": np.array([waypoint.keyframe.id for waypoint in waypoints], dtype=np.int64),
             "waypoints/poses": np.array([waypoint.T_keyframe_base for waypoint in waypoints]),
         }
-        records = []
-        for name, keyframe in keyframes.keyframes.items():
-            frame = keyframe.frame
-            numbers = {field: getattr(keyframe, field) for field in ("id", "stamp", "segment")} | {
-                "reach": keyframe.median_range
-            }
-            records.append(_KeyframeRecord(**numbers, step=frame.step, views=len(frame.views)))
-            own = {field: getattr(keyframe, field) for field in ("pose", "descriptor", "points", "colors")}
-            own |= {"cells": frame.cells} | ({} if frame.origin is None else {"origin": frame.origin})
-            for index, view in enumerate(frame.views):
-                own |= {f"{index}/{field}": value for field, value in vars(view).items()}
-            arrays |= {f"{name}/{field}": value for field, value in own.items()}
-        manifest = _Manifest(keyframes=records, edges=[(edge.source, edge.target) for edge in edges])
-        return cls(keyframes.identity, manifest.model_dump_json(), arrays)
-
-    def write(self, path: Path) -> None:
-        """Replace an earlier state of this same map in one step, so that a crash leaves one or the other whole."""
-        path = path.resolve()
-        if path.exists() and _identity_in(path) != self.identity:
-            raise ValueError(f"{path} exists and is not this map: choose another path, or remove the file first")
-        arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
-        header = {"format": FORMAT, "version": str(VERSION), "identity": self.identity, "manifest": self.manifest}
-        contents = save(arrays, header | {"crc32": _checksum(self.manifest, arrays)})
-        draft = path.with_name(f".{path.name}.saving")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            with draft.open("wb") as file:
-                file.write(contents)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-            os.fsync(folder)
-        finally:
-            draft.unlink(missing_ok=True)
-            os.close(folder)
+        for keyframe in self.keyframes:
+            own: dict[str, Array] = {"pose": keyframe.pose.astype(np.float64)}
+            if not stored or _record(keyframe) not in stored:
+                frame = keyframe.frame
+                own |= {field: getattr(keyframe, field) for field in ("descriptor", "points", "colors")}
+                own |= {"cells": frame.cells} | ({} if frame.origin is None else {"origin": frame.origin})
+                for index, view in enumerate(frame.views):
+                    own |= {f"{index}/{field}": value for field, value in vars(view).items()}
+            arrays |= {f"{keyframe.id}/{field}": value for field, value in own.items()}
+        return arrays
 
 
-def load_map(path: Path, config: MappingConfig) -> KeyframeMap:
-    header = _read_header(path)
-    if header.get("version") != str(VERSION):
-        raise ValueError(f"{path} is a map of version {header.get('version')}, not {VERSION}: update v3reg_ros")
-    if path.stat().st_size > config.memory * 1e6 + 200 * config.trajectory_length:
-        raise _too_large(path, config)
+def load_map(path: Path, config: MappingConfig, folder: Path | None = None) -> KeyframeMap:
+    """Keyframes over the memory budget stay in the file. folder: where new ones over it will go."""
+    keyframes, files = KeyframeMap(config, folder), _open(Path(os.path.realpath(path)))
+    arrays: dict[str, StoredArray] = {}
     try:
-        arrays = load_file(path)
-        if _checksum(header["manifest"], arrays) != header["crc32"]:
-            raise ValueError("its checksum is wrong")
-        keyframes = _rebuild(_Manifest.model_validate_json(header["manifest"]), arrays, config)
-        keyframes.identity = header["identity"]
-    except (KeyError, TypeError, ValueError, SafetensorError) as error:
-        raise ValueError(f"{path} is damaged ({str(error).splitlines()[0]}): restore it from a copy") from error
-    if keyframes.nbytes > keyframe_budget(config) and not config.localize_only:
-        raise _too_large(path, config)
+        for file in files:
+            arrays |= file.arrays()
+        _rebuild(keyframes, _Manifest.model_validate_json(file.header["manifest"]), arrays)
+        keyframes.identity = file.header["identity"]
+    except (KeyError, TypeError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise ValueError(f"{file.file.name} is damaged ({cause}): restore it from a copy") from error
+    keyframes.loaded, keyframes.revisions = file.revision, {file.revision}
     return keyframes
 
 
@@ -138,65 +169,79 @@ def refresh_descriptors(keyframes: KeyframeMap, registrar: Registrar) -> bool:
         return False
     for keyframe in keyframes.keyframes.values():
         keyframe.descriptor = afresh(keyframe)
-    keyframes.nbytes = sum(keyframe.nbytes for keyframe in keyframes.keyframes.values())
+    keyframes.changes += 1
     return True
 
 
-def _too_large(path: Path, config: MappingConfig) -> ValueError:
-    size = path.stat().st_size / 1e6
-    return ValueError(
-        f"{path} ({size:.0f} MB) does not fit in {config.memory} MB: set mapping.memory to twice its size"
-    )
+def beside(path: Path, suffix: str) -> Path:
+    return path.with_name(path.name + suffix)
 
 
-def _read_header(path: Path) -> dict[str, str]:
-    with path.open("rb") as stream:
-        start = stream.read(32)
+def _open(path: Path) -> list[MapFile]:
+    """A map's file, and that of its recent changes if there is one that belongs to it."""
+    files = [MapFile.open(each) for each in (path, beside(path, RECENT)) if each is path or each.exists()]
+    if "base" in files[0].header:
+        raise ValueError(f"{path} holds only a map's recent changes: give the map's own file, beside it")
+    return files if files[-1].header.get("base") == files[0].revision else files[:1]
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """Let one process at a time save in a folder. Errors name the map."""
     try:
-        with safe_open(path, "numpy") as file:
-            header = file.metadata() or {}
-    except SafetensorError as error:
-        if b'{"__metadata__"' in start:
-            raise ValueError(f"{path} is cut short or damaged: restore it from a copy") from error
-        header = {}
-    if header.get("format") != FORMAT:
-        raise ValueError(f"{path} is not a v3reg_ros map: give a file that save_map wrote")
-    return header
+        path.parent.mkdir(parents=True, exist_ok=True)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
 
 
-def _identity_in(path: Path) -> str | None:
-    try:
-        return _read_header(path).get("identity")
-    except ValueError:
-        return None
+def _keep_as_loaded(path: Path, files: int) -> None:
+    for index, suffix in enumerate(("", RECENT)):
+        original, kept = beside(path, suffix), beside(path, LOADED + suffix)
+        kept.unlink(missing_ok=True)
+        if index < files:
+            try:
+                os.link(original, kept)
+            # A memory card's FAT has no links.
+            except PermissionError:
+                shutil.copyfile(original, kept)
 
 
-def _checksum(manifest: str, arrays: dict[str, np.ndarray]) -> str:
-    checksum = zlib.crc32(manifest.encode())
-    for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].tobytes(), checksum)
-    return f"{checksum:08x}"
+def _record(keyframe: Keyframe) -> _KeyframeRecord:
+    numbers = {field: getattr(keyframe, field) for field in ("id", "stamp", "segment", "median_range")}
+    return _KeyframeRecord(**numbers, step=keyframe.frame.step, views=len(keyframe.frame.views))
 
 
-def _rebuild(manifest: _Manifest, arrays: dict[str, np.ndarray], config: MappingConfig) -> KeyframeMap:
-    keyframes = KeyframeMap(config)
+def _rebuild(keyframes: KeyframeMap, manifest: _Manifest, arrays: Mapping[str, StoredArray]) -> None:
+    def read(name: str) -> np.ndarray:
+        return np.asarray(arrays[name])
+
     for record in manifest.keyframes:
         name = record.id
         views = tuple(
-            PackedView(*(arrays[f"{name}/{index}/{field}"] for field in ("jpeg", "intrinsics", "T_camera_sensor")))
-            for index in range(record.views)
+            PackedView(arrays[f"{view}/jpeg"], read(f"{view}/intrinsics"), read(f"{view}/T_camera_sensor"))
+            for view in (f"{name}/{index}" for index in range(record.views))
         )
-        frame = PackedFrame(arrays[f"{name}/cells"], record.step, views, arrays.get(f"{name}/origin"))
-        pose = as_rigid(arrays[f"{name}/pose"], "a keyframe's pose")
-        descriptor, points, colors = (arrays[f"{name}/{field}"] for field in ("descriptor", "points", "colors"))
-        keyframes.add(
-            Keyframe(name, record.stamp, record.segment, pose, frame, descriptor, points, colors, record.reach)
+        origin = read(f"{name}/origin") if f"{name}/origin" in arrays else None
+        frame = PackedFrame(arrays[f"{name}/cells"], record.step, views, origin)
+        pose, descriptor = as_rigid(read(f"{name}/pose"), "a keyframe's pose"), read(f"{name}/descriptor")
+        points, colors = arrays[f"{name}/points"], arrays[f"{name}/colors"]
+        keyframe = Keyframe(
+            name, record.stamp, record.segment, pose, frame, descriptor, points, colors, record.median_range
         )
+        if keyframes.nbytes + frame.nbytes + points.nbytes + colors.nbytes <= keyframes.config.keyframe_bytes:
+            keyframe.move(np.asarray)
+        keyframes.add(keyframe)
     if not len(keyframes):
         raise ValueError("it has no keyframe")
-    for ends, T, covariance in zip(manifest.edges, arrays["edges/poses"], arrays["edges/covariances"], strict=True):
+    for ends, T, covariance in zip(manifest.edges, read("edges/poses"), read("edges/covariances"), strict=True):
         keyframes.link(Edge(*ends, T, covariance))
-    columns = (arrays[f"waypoints/{field}"] for field in ("stamps", "keyframes", "poses"))
+    columns = (read(f"waypoints/{field}") for field in ("stamps", "keyframes", "poses"))
     for stamp, name, T in zip(*columns, strict=True):
         keyframes.waypoints.append(Waypoint(float(stamp), keyframes.keyframes[name], T))
-    return keyframes

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Collection
 
 import numpy as np
 
@@ -12,39 +11,42 @@ from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.mapping.keyframe_map import MAP_SEGMENT, KeyframeMap
 from v3reg_ros.mapping.pose_graph import Edge
 from v3reg_ros.mapping.query import EncodingCache, Fix, Query
-from v3reg_ros.mapping.settings import MappingConfig
 from v3reg_ros.registrar import Registrar
 
-# The share of the memory budget for encodings, which can always be made again from the keyframes.
-_CACHE_SHARE = 0.25
 # A registration's covariance knows noise, but not a bent depth image or a calibration that is a little off.
 # These add that to every edge, as a share of the range and in radians.
 _UNMODELLED_SHIFT = 0.005
 _UNMODELLED_TURN = 0.005
 # Beyond this separation, a keyframe is tried only if it looks alike.
 _LOOP_SEPARATION = 2.5
-_TWIN_SEPARATION = 0.25
+# Nearer than this, a keyframe repeats another. Overlap also falls with noise and passers-by,
+# which alone must not fill the map.
+_DUPLICATE_SEPARATION = 0.25
 
-
-def keyframe_budget(config: MappingConfig) -> float:
-    """Bytes for the keyframes themselves."""
-    return config.memory * 1e6 * (1 - _CACHE_SHARE)
+# A frame that may become a keyframe, with its pose and its stamp.
+Posed = tuple[Query, Fix, float]
 
 
 class Mapper:
-    """`prepare` and `close_loops` are slow, and register without `lock`. The caller holds it for all else."""
+    """`prepare`, `close_loops` and `trim` are slow, and take `lock` briefly. The caller holds it for all else."""
 
     def __init__(self, registrar: Registrar, keyframes: KeyframeMap, lock: threading.RLock, counts: Counter) -> None:
         self.map, self.config = keyframes, keyframes.config
-        self.cache = EncodingCache(registrar, self.config.memory * 1e6 * _CACHE_SHARE)
+        self.cache = EncodingCache(registrar, self.config.cache_bytes)
         self._lock, self._counts = lock, counts
 
-    def start_segment(self, query: Query, stamp: float, pose: np.ndarray, spared: Collection[Keyframe]) -> Keyframe:
+    def start_segment(self, query: Query, stamp: float, pose: np.ndarray) -> Keyframe:
         keyframe = Keyframe.of(query.frame, query.encoding, stamp)
         keyframe.segment, keyframe.pose = max(self.map.segments(), default=MAP_SEGMENT - 1) + 1, pose
         self._add(keyframe, query)
-        self.trim([keyframe, *spared])
         return keyframe
+
+    def is_apart(self, fix: Fix) -> bool:
+        return bool(self.map.separations(fix.pose, [fix.keyframe])[0] > _DUPLICATE_SEPARATION)
+
+    def needs_keyframe(self, fix: Fix) -> bool:
+        slipping = fix.registration.overlap < self.config.keyframe_overlap and self.is_apart(fix)
+        return slipping or bool(self.map.separations(fix.pose, [fix.keyframe])[0] > 1)
 
     def prepare(self, query: Query, fix: Fix, stamp: float) -> tuple[Keyframe, Fix]:
         """A tracked frame as a keyframe, and the fix to attach it by: the network's, where that holds."""
@@ -87,34 +89,44 @@ class Mapper:
             return near[0], keyframe.pose
         # Keyframes a step or two away always look alike, and would crowd out the ones that close a real loop.
         alike = [
-            other for other in self.map.most_alike(keyframe.descriptor) if other not in tried and other not in local
+            other for other in self.map.most_similar(keyframe.descriptor) if other not in tried and other not in local
         ]
         if keyframe.segment != MAP_SEGMENT:
             alike.sort(key=lambda other: other.segment == keyframe.segment)
         other = next(iter(alike + near), None)
         return other, keyframe.pose if other in near else None
 
-    def merge_with_twin(self, keyframe: Keyframe) -> Keyframe | None:
+    def merge_duplicate(self, keyframe: Keyframe) -> Keyframe | None:
         """Drop a new keyframe that turned out to repeat a neighbour, so that revisits add only edges."""
         if keyframe not in self.map:
             return None
-        twins = self.map.nearest(keyframe.pose, self.map.neighbours(keyframe), _TWIN_SEPARATION)
-        if twins:
-            self._remove(keyframe, twins[0])
-        return next(iter(twins), None)
+        originals = self.map.nearest(keyframe.pose, self.map.neighbours(keyframe), _DUPLICATE_SEPARATION)
+        if originals:
+            self.map.remove(keyframe, originals[0])
+            self.cache.drop(keyframe)
+        return next(iter(originals), None)
 
-    def trim(self, spared: Collection[Keyframe]) -> None:
-        while self.map.nbytes > keyframe_budget(self.config) and (choice := self.map.most_redundant(spared)):
-            self._remove(*choice)
-            self._counts["evicted"] += 1
+    def refill(self, keyframe: Keyframe, query: Query) -> None:
+        self.map.refill(keyframe, Keyframe.of(query.frame, query.encoding, keyframe.stamp))
+        self.cache.drop(keyframe)
+        self.cache.put(keyframe, query.encoding)
+
+    @property
+    def over_budget(self) -> bool:
+        return self.map.nbytes > self.config.keyframe_bytes
+
+    def trim(self) -> None:
+        """Move the oldest keyframes to disk until the rest are within the budget."""
+        for keyframe in list(self.map.keyframes.values()) if self.over_budget else ():
+            if keyframe.nbytes and self.over_budget:
+                freed = self.map.evict(keyframe)
+                with self._lock:
+                    self.map.nbytes -= freed
+                    self._counts["evicted"] += 1
 
     def _add(self, keyframe: Keyframe, query: Query) -> None:
         self.map.add(keyframe)
         self.cache.put(keyframe, query.encoding)
-
-    def _remove(self, keyframe: Keyframe, heir: Keyframe | None) -> None:
-        self.map.remove(keyframe, heir)
-        self.cache.drop(keyframe)
 
 
 def _edge(keyframe: Keyframe, fix: Fix) -> Edge:

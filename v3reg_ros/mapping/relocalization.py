@@ -8,7 +8,7 @@ from v3reg_ros.mapping.query import Fix, Query
 from v3reg_ros.mapping.retrieval import describe
 
 # A rejected pose that is at least this likely says which keyframe to ask next.
-_LEAD_CONFIDENCE = 0.2
+_PROMISING = 0.2
 _WITNESS_SEPARATION = 3.0
 # The search stops early when this many keyframes accept one pose.
 _CONFIRMED = 3
@@ -22,7 +22,7 @@ def relocalize(query: Query, keyframes: KeyframeMap, attempt: int = 0) -> Fix | 
         so a sensor that stands still is in the end compared with every keyframe.
     """
     config = keyframes.config
-    ranked = keyframes.most_alike(describe(query.frame, query.encoding))
+    ranked = keyframes.most_similar(describe(query.frame, query.encoding))
     firm, rest = ranked[: config.candidates - 1], ranked[config.candidates - 1 :]
     candidates = firm + rest[attempt % max(len(rest), 1) :][:1]
     accepted: dict[Keyframe, Fix] = {}
@@ -31,7 +31,7 @@ def relocalize(query: Query, keyframes: KeyframeMap, attempt: int = 0) -> Fix | 
         if keyframe in accepted:
             continue
         fixes = [fix := query.register(keyframe)]
-        if fix.registration.confidence >= _LEAD_CONFIDENCE:
+        if fix.registration.confidence >= _PROMISING:
             others = [
                 each for each in keyframes.segment(keyframe.segment) if each is not keyframe and each not in accepted
             ]
@@ -45,16 +45,16 @@ def relocalize(query: Query, keyframes: KeyframeMap, attempt: int = 0) -> Fix | 
     if not found:
         return None
     best = min(found, key=lambda fix: (fix.keyframe.segment, -fix.registration.overlap))
-    rivals = sum(fix.keyframe.segment == best.keyframe.segment for fix in found)
-    return best if _support(best, found, query) == rivals else None
+    contenders = sum(fix.keyframe.segment == best.keyframe.segment for fix in found)
+    return best if _support(best, found, query) == contenders else None
 
 
 def is_outdone(fix: Fix, query: Query, keyframes: KeyframeMap) -> bool:
     """Whether a keyframe that looks like the frame puts it elsewhere, as surely as the fix or as a search needs.
 
-    A sensor that was carried off may now face the double of what it saw last.
+    A sensor that was carried off may now face a symmetric alias of what it saw last.
     """
-    ranked = keyframes.most_alike(describe(query.frame, query.encoding))
+    ranked = keyframes.most_similar(describe(query.frame, query.encoding))
     others = [each for each in ranked if each.segment == fix.keyframe.segment and each is not fix.keyframe]
     for keyframe in others[:_SECOND_OPINIONS]:
         if (other := query.register(keyframe)).holds(

@@ -18,7 +18,7 @@ _SHAPE_WEIGHT = 0.1
 
 
 def describe(frame: Frame, encoding: Encoding) -> np.ndarray:
-    """A unit vector: the pooled DINO tokens, and a histogram of range and height that is blind to a LiDAR's heading."""
+    """A unit vector: the pooled DINO tokens, and a histogram of range and height that ignores a LiDAR's heading."""
     points = encoding.points
     counts = np.histogram2d(np.linalg.norm(points, axis=1), points[:, 2], (_RANGE_BINS, _HEIGHT_BINS))[0].ravel()
     shape = _SHAPE_WEIGHT * np.sqrt(counts / max(counts.sum(), 1))

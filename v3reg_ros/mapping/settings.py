@@ -4,6 +4,9 @@ from pydantic import Field
 
 from v3reg_ros.config import Settings
 
+# The share of the memory budget for encodings, which can always be made again from the keyframes.
+_CACHE_SHARE = 0.25
+
 
 class MappingConfig(Settings):
     track: bool = Field(True, description="Follow the sensor with the refiner alone between keyframes.")
@@ -22,5 +25,19 @@ class MappingConfig(Settings):
     # A search makes about ten attempts, most of them hopeless, so each must be ten times surer than a lone one.
     search_confidence: float = Field(0.99, ge=0, le=1, description="The confidence that a search of the map needs.")
     patience: float = Field(2.0, ge=0, le=1e6, description="Seconds of being lost before a new segment starts.")
-    memory: int = Field(1024, ge=1, le=1_000_000, description="Megabytes for keyframes and their cached encodings.")
+    memory: int = Field(
+        1024, ge=1, le=1_000_000, description="Megabytes for keyframes and their cached encodings. The rest go to disk."
+    )
     trajectory_length: int = Field(100_000, ge=1, le=100_000_000, description="How many of the latest poses are kept.")
+    save_period: float = Field(30.0, ge=0.1, le=1e6, description="Seconds between the node's saves of a changed map.")
+    recovery_size: int = Field(
+        4096, ge=1, le=1_000_000, description="Megabytes under the ROS home for maps that have no `map_path`."
+    )
+
+    @property
+    def keyframe_bytes(self) -> float:
+        return self.memory * 1e6 * (1 - _CACHE_SHARE)
+
+    @property
+    def cache_bytes(self) -> float:
+        return self.memory * 1e6 * _CACHE_SHARE

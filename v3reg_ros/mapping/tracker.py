@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import threading
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import Counter, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from v3reg_ros.frame import Frame
-from v3reg_ros.geometry.se3 import adjoint, invert, motion_of, move_covariance, twist_of
+from v3reg_ros.geometry.se3 import invert, motion_of, move_covariance, twist_of
+from v3reg_ros.mapping.backtrack import backtrack
 from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.mapping.keyframe_map import MAP_SEGMENT, KeyframeMap, Waypoint
-from v3reg_ros.mapping.mapper import Mapper
+from v3reg_ros.mapping.mapper import Mapper, Posed
+from v3reg_ros.mapping.observation import Observation
 from v3reg_ros.mapping.query import Fix, Query
 from v3reg_ros.mapping.relocalization import is_outdone, relocalize
 from v3reg_ros.mapping.state import State
@@ -29,18 +31,10 @@ _STEADY_OVERLAP = 0.85
 _FORESEEN = 0.015
 # A pose this far from the predicted one, likewise, is checked against the rest of the map.
 _LEAP = 0.1
-# Overlap also falls with noise and passers-by, which alone must not fill the map.
-_LEAST_SEPARATION = 0.25
-
-
-@dataclass(frozen=True, eq=False)
-class Observation:
-    """A frame in its sensor's coordinates, at `stamp` seconds. T_odom_base is the robot's own odometry, if any."""
-
-    frame: Frame
-    stamp: float
-    T_base_sensor: np.ndarray = field(default_factory=lambda: np.eye(4))
-    T_odom_base: np.ndarray | None = None
+# Up to this gap, in seconds, the mean velocity still deskews a scan better than none.
+_LONGEST_DESKEW_GAP = 3.0
+# The share of the memory budget that frames may take while they wait for a pose.
+_MISSED_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +68,10 @@ class Update:
 
 
 @dataclass(frozen=True, eq=False)
-class _Posed:
-    stamp: float
+class _Last:
+    observation: Observation
+    waypoint: Waypoint
+    founded: bool
     T_odom_sensor: np.ndarray
     covariance: np.ndarray
     overlap: float
@@ -96,10 +92,13 @@ class Tracker:
         self.velocity: np.ndarray | None = None
         self._reference: Keyframe | None = None
         self._T_odom_reference = np.eye(4)
-        self._last: _Posed | None = None
+        self._last: _Last | None = None
         self._searches, self._lost_since = 0, 0.0
-        self._candidate: tuple[Query, Fix, float] | None = None
-        self._last_view: tuple[Query, Fix, float] | None = None
+        self._candidate: Posed | None = None
+        self._last_view: Posed | None = None
+        self._missed: list[Observation] = []
+        self._found: tuple[list[Observation], Posed | None] | None = None
+        self._backtracks: deque[Iterator[None]] = deque()
         self._hint: np.ndarray | None = None
         self._wants_keyframe = self._wants_search = False
 
@@ -122,9 +121,10 @@ class Tracker:
 
     @property
     def has_work(self) -> bool:
-        return self._candidate is not None
+        return bool(self._candidate or self._backtracks or self.mapper.over_budget)
 
     def step(self, observation: Observation) -> Update:
+        observation = observation.centred().deskewed(self.velocity)
         query = Query(observation.frame, self.mapper.cache)
         with self.lock:
             if self._wants_search:
@@ -133,6 +133,8 @@ class Tracker:
             T_odom_sensor = self._predict(observation)
             fix, motion = self._near_hint(query, observation), None
             if fix is None and (fix := self._follow(query, observation, T_odom_sensor)):
+                if observation.delays is not None:
+                    observation, query, fix = self._deskew_late(observation, query, fix)
                 assert self._last is not None
                 measured = invert(self._T_map_odom()) @ fix.pose
                 motion = invert(self._last.T_odom_sensor) @ measured
@@ -142,18 +144,32 @@ class Tracker:
             estimate = None
             if fix:
                 estimate = self._accept(observation, T_odom_sensor, fix.keyframe, fix, motion)
-                self._consider_keyframe(query, fix, observation.stamp)
+                self._last_view = None
+                # The next scan gives this one a velocity, and is the better keyframe.
+                if observation.delays is None or motion is not None:
+                    self._consider_keyframe(query, fix, observation.stamp)
             elif self._gives_up(observation.stamp) and query.is_distinctive():
-                spared = [self._candidate[1].keyframe] if self._candidate else []
-                keyframe = self.mapper.start_segment(query, observation.stamp, observation.T_base_sensor, spared)
+                keyframe = self.mapper.start_segment(query, observation.stamp, observation.T_base_sensor)
                 self._lose()
                 estimate = self._accept(observation, T_odom_sensor, keyframe, None, None)
             else:
                 self._lose()
+                self._miss(observation, query)
+            if estimate and self._missed:
+                self._found, self._missed = (self._missed, (query, fix, observation.stamp) if fix else None), []
+                if observation.delays is None:
+                    self._backtrack(None)
             return Update(observation, self.state, estimate, fix or query.best, dict(query.timings))
 
     def maintain(self) -> None:
-        """Turn the frame that `step` chose, if it chose one, into a keyframe, and close its loops."""
+        """Make a keyframe of the frame that `step` chose, pose the frames that it missed, and keep to the budget."""
+        self._add_keyframe()
+        while self._backtracks:
+            for _ in self._backtracks.popleft():
+                self._add_keyframe()
+        self.mapper.trim()
+
+    def _add_keyframe(self) -> None:
         if self._candidate is None:
             return
         query, fix, stamp = self._candidate
@@ -165,9 +181,8 @@ class Tracker:
             if self.config.loop_closure:
                 self.mapper.close_loops(keyframe, query)
             with self.lock:
-                if not self._wants_keyframe and (twin := self.mapper.merge_with_twin(keyframe)):
-                    self._hand_over(keyframe, twin)
-                self.mapper.trim([self._reference] if self._reference else [])
+                if not self._wants_keyframe and (original := self.mapper.merge_duplicate(keyframe)):
+                    self._hand_over(keyframe, original)
         finally:
             self._candidate, self._wants_keyframe = None, False
 
@@ -181,8 +196,8 @@ class Tracker:
 
     def _gap(self, stamp: float) -> float | None:
         """Seconds since the frame before, if that was posed and is recent."""
-        if self.state is State.TRACKING and self._last and 0 < stamp - self._last.stamp <= _LONGEST_GAP:
-            return stamp - self._last.stamp
+        if self.state is State.TRACKING and self._last and 0 < stamp - self._last.observation.stamp <= _LONGEST_GAP:
+            return stamp - self._last.observation.stamp
         return None
 
     def _predict(self, observation: Observation) -> np.ndarray:
@@ -240,6 +255,49 @@ class Tracker:
         kept = self._keep_last_view()
         return fix if kept and (fix := query.register(kept, guess)).holds() else None
 
+    def _deskew_late(self, observation: Observation, query: Query, fix: Fix) -> tuple[Observation, Query, Fix]:
+        """Deskew a scan that came with no velocity, and the one before it. Skewed alike, they give the true motion."""
+        assert self._last is not None and self._reference is not None
+        last, gap = self._last, observation.stamp - self._last.observation.stamp
+        if self.state is not State.TRACKING or not 0 < gap <= _LONGEST_DESKEW_GAP:
+            return observation, query, fix
+        pose = self._T_map_odom() @ last.T_odom_sensor
+        velocity = twist_of(invert(pose) @ fix.pose) / gap
+        if last.observation.delays is not None:
+            earlier = Query(last.observation.deskewed(velocity).frame, self.mapper.cache)
+            if last.founded:
+                self.mapper.refill(last.waypoint.keyframe, earlier)
+            elif (again := earlier.register(self._reference, pose)).holds():
+                self._correct_last(earlier, again)
+        self._backtrack(velocity)
+        deskewed = observation.deskewed(velocity)
+        second = Query(deskewed.frame, self.mapper.cache)
+        again = second.register(fix.keyframe, fix.pose)
+        return (deskewed, second, again) if again.holds() else (observation, query, fix)
+
+    def _correct_last(self, query: Query, fix: Fix) -> None:
+        """Give the last frame a better pose in the map, and leave it where it is in `odom`."""
+        assert self._last is not None
+        last, T_keyframe_sensor = self._last, fix.registration.T_target_source
+        self._T_odom_reference = last.T_odom_sensor @ invert(T_keyframe_sensor)
+        T_keyframe_base = T_keyframe_sensor @ invert(last.observation.T_base_sensor)
+        self.map.waypoints[-1] = waypoint = Waypoint(last.observation.stamp, fix.keyframe, T_keyframe_base)
+        self._last = replace(last, waypoint=waypoint)
+        self._found = self._found and (self._found[0], (query, fix, waypoint.stamp))
+
+    def _miss(self, observation: Observation, query: Query) -> None:
+        """Keep a frame that has no pose. It may be the start of a new area."""
+        if not self.config.localize_only and len(self.map) and len(query.encoding.points):
+            self._missed.append(observation)
+            if sum(each.nbytes for each in self._missed) > self.config.memory * 1e6 * _MISSED_SHARE:
+                del self._missed[-2::-2]
+
+    def _backtrack(self, velocity: np.ndarray | None) -> None:
+        """Hand the missed frames to `maintain`, if the last frame is the one that ended them."""
+        if self._found and self._last:
+            (missed, view), self._found = self._found, None
+            self._backtracks.append(backtrack(self.mapper, self.lock, missed, self._last.waypoint, view, velocity))
+
     def _accept(
         self,
         observation: Observation,
@@ -249,6 +307,7 @@ class Tracker:
         motion: np.ndarray | None,
     ) -> Estimate:
         """motion: (4, 4) of the sensor since the last pose, where it was followed and not searched for."""
+        self._backtrack(None)
         T_keyframe_sensor = fix.registration.T_target_source if fix else np.eye(4)
         covariance = fix.registration.covariance if fix else np.zeros((6, 6))
         T_base_sensor, T_sensor_base = observation.T_base_sensor, invert(observation.T_base_sensor)
@@ -256,13 +315,14 @@ class Tracker:
         self.velocity = None
         if gap and self._last and motion is not None:
             self.velocity = twist_of(motion) / gap
-            velocity = adjoint(T_base_sensor) @ self.velocity
+            velocity = twist_of(self._last.observation.T_base_sensor @ motion @ T_sensor_base) / gap
             velocity_covariance = move_covariance(T_base_sensor, covariance + self._last.covariance) / gap**2
         self.counts["recoveries"] += self.state is State.LOST and fix is not None
         self.state, self._searches = State.TRACKING, 0
         self._reference, self._T_odom_reference = keyframe, T_odom_sensor @ invert(T_keyframe_sensor)
-        self._last = _Posed(observation.stamp, T_odom_sensor, covariance, fix.registration.overlap if fix else 0.0)
-        self.map.waypoints.append(Waypoint(observation.stamp, keyframe, T_keyframe_sensor @ T_sensor_base))
+        self.map.waypoints.append(waypoint := Waypoint(observation.stamp, keyframe, T_keyframe_sensor @ T_sensor_base))
+        overlap = fix.registration.overlap if fix else 0.0
+        self._last = _Last(observation, waypoint, fix is None, T_odom_sensor, covariance, overlap)
         self._hint = None
         return Estimate(
             T_odom_sensor @ T_sensor_base,
@@ -273,14 +333,11 @@ class Tracker:
         )
 
     def _consider_keyframe(self, query: Query, fix: Fix, stamp: float) -> None:
-        self._last_view = None
         if self.config.localize_only or self._candidate:
             return
-        separation = self.map.separations(fix.pose, [fix.keyframe])[0]
-        slipping = fix.registration.overlap < self.config.keyframe_overlap and separation > _LEAST_SEPARATION
-        if separation > 1 or slipping or self._wants_keyframe:
+        if self.mapper.needs_keyframe(fix) or self._wants_keyframe:
             self._candidate = query, fix, stamp
-        elif separation > _LEAST_SEPARATION:
+        elif self.mapper.is_apart(fix):
             self._last_view = query, fix, stamp
 
     def _keep_last_view(self) -> Keyframe | None:
@@ -302,6 +359,7 @@ class Tracker:
         return not self.config.localize_only and (waited or not len(self.map))
 
     def _lose(self) -> None:
+        self._backtrack(None)
         self.velocity = self._last_view = None
         if self.state is State.TRACKING:
             self.state = State.LOST

@@ -68,18 +68,20 @@ class Listener:
 
 @contextmanager
 def launched(*arguments: str) -> Iterator[subprocess.Popen]:
-    """register.launch.py, ended as Ctrl-C in a terminal would end it."""
+    """register.launch.py, ended as Ctrl-C in a terminal would end it. It leaves nothing in the user's ROS home."""
     command = ["ros2", "launch", "v3reg_ros", "register.launch.py", *arguments]
-    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
-    try:
-        yield process
-    finally:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGINT)
+    with tempfile.TemporaryDirectory() as home:
+        environment = {**os.environ, "ROS_HOME": home}
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, start_new_session=True)
         try:
-            process.wait(_EXIT_PATIENCE)
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
+            yield process
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGINT)
+            try:
+                process.wait(_EXIT_PATIENCE)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def replay(

@@ -10,14 +10,16 @@ from pathlib import Path
 
 import torch
 
+from v3reg_ros.mapping.keeper import MapKeeper
 from v3reg_ros.mapping.keyframe_map import KeyframeMap
-from v3reg_ros.mapping.map_file import Snapshot, load_map, refresh_descriptors
+from v3reg_ros.mapping.map_file import load_map, refresh_descriptors
 from v3reg_ros.mapping.tracker import Observation, Tracker, Update
 from v3reg_ros.registrar import Registrar
 from v3reg_ros.ros.messages.intake import Bundle
 from v3reg_ros.ros.messages.receiver import Receiver
 from v3reg_ros.ros.messages.transforms import NotYet
 from v3reg_ros.ros.settings import NodeConfig
+from v3reg_ros.runtime.errors import one_line
 from v3reg_ros.runtime.threads import stop_other_pools
 
 _RETRY_PERIOD = 0.005
@@ -36,13 +38,19 @@ def load_registrar(config: NodeConfig) -> Registrar:
 class Pipeline:
     """The `receiver` calls `emit` with bundles, which the caller passes to `process`, with `maintain` after it.
 
-    fault: why the last frame was skipped, if it was.
+    fault: why the last frame was skipped, if it was. overflow: why keyframes over the budget are not on disk.
+    folder: for those keyframes, and for recovery files. By default it is under the ROS home.
     """
 
-    def __init__(self, config: NodeConfig, registrar: Registrar, emit: Callable[[Bundle], None]) -> None:
+    def __init__(
+        self, config: NodeConfig, registrar: Registrar, emit: Callable[[Bundle], None], folder: Path | None = None
+    ) -> None:
         self.config, self.registrar = config, registrar
         self.receiver = Receiver(config, emit)
-        self.tracker = Tracker(registrar, KeyframeMap(config.mapping))
+        self.folder = folder or Path(os.environ.get("ROS_HOME") or "~/.ros", "v3reg").expanduser()
+        self.tracker = Tracker(registrar, KeyframeMap(config.mapping, self.folder))
+        self.keeper = MapKeeper(self.tracker, self.folder)
+        self.overflow: str | None = None
         self.counts: Counter[str] = Counter()
         self.fault: str | None = None
         if config.map_path and Path(config.map_path).expanduser().exists():
@@ -68,36 +76,43 @@ class Pipeline:
     def maintain(self) -> None:
         try:
             self.tracker.maintain()
+            self.overflow = None
+        except OSError as error:
+            self.overflow = f"keyframes over mapping.memory stay in memory, because {one_line(error)}"
         except torch.cuda.OutOfMemoryError:
             self._make_room()
 
-    def reset(self) -> str:
+    def reset(self, map_path: str = "") -> str:
         if self.config.mapping.localize_only:
             self.tracker.request_search()
             return "forgot the pose; the map stays, since mapping.localize_only is set"
-        self._use(KeyframeMap(self.config.mapping))
-        return "started an empty map"
+        kept = self.keep(map_path, whole=True)
+        self._use(KeyframeMap(self.config.mapping, self.folder))
+        return "started an empty map" + f"; the one before is in {kept}" * bool(kept)
 
     def load(self, map_path: str) -> str:
-        keyframes = load_map(_as_path(map_path), self.config.mapping)
+        path, own = _as_path(map_path), self.keeper.path
+        kept = self.keeper.keep(None if own and own.resolve() == path.resolve() else own, whole=True)
+        keyframes = load_map(path, self.config.mapping, self.folder)
         encoded = refresh_descriptors(keyframes, self.registrar)
-        self._use(keyframes)
-        return f"loaded {len(keyframes)} keyframes from {map_path}" + ", and encoded them again" * encoded
+        self._use(keyframes, path)
+        answer = f"loaded {len(keyframes)} keyframes from {map_path}" + ", and encoded them again" * encoded
+        return answer + f"; the map before is in {kept}" * bool(kept)
 
     def save(self, map_path: str) -> str:
         if self.config.mapping.localize_only:
             raise ValueError("mapping.localize_only is set, so the map has not changed")
-        path, tracker = _as_path(map_path), self.tracker
-        with tracker.lock:
-            snapshot, count = Snapshot.of(tracker.map), len(tracker.map)
-        snapshot.write(path)
-        return f"saved {count} keyframes to {map_path}"
+        return f"saved {self.keeper.save(_as_path(map_path))} keyframes to {map_path}"
 
-    def _use(self, keyframes: KeyframeMap) -> None:
+    def keep(self, map_path: str, whole: bool = False) -> Path | None:
+        """Save a map that has changed, in a recovery file if not at `map_path`, and return where."""
+        return self.keeper.keep(_as_path(map_path) if map_path else None, whole)
+
+    def _use(self, keyframes: KeyframeMap, path: Path | None = None) -> None:
         tracker = Tracker(self.registrar, keyframes)
         with self.tracker.lock:
             tracker.continue_odometry(self.tracker)
-            self.tracker = tracker
+            self.tracker, self.keeper = tracker, MapKeeper(tracker, self.folder, path)
 
     def _assemble(self, bundle: Bundle, deadline: float) -> tuple[Observation, float]:
         while True:

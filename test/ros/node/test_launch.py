@@ -1,6 +1,8 @@
 """The installed node as a process, under the real launch file."""
 
+import fcntl
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -11,12 +13,11 @@ import pytest
 from ament_index_python import get_package_prefix
 from ros_bench import Robot, wait_for
 from std_srvs.srv import Trigger
-from toy_maps import ring
 from walks import assert_near, true_base
 
 from v3reg_ros.cli import main
 from v3reg_ros.datasets.trajectories import read_tum_trajectory
-from v3reg_ros.mapping.map_file import Snapshot, load_map
+from v3reg_ros.mapping.map_file import load_map
 from v3reg_ros.mapping.settings import MappingConfig
 from v3reg_ros.ros.demo import launched
 from v3reg_ros.ros.messages.conversions import matrix_of, seconds_of
@@ -47,25 +48,32 @@ def test_a_bag_replayed_through_the_launch_file_gives_the_offline_trajectory(rob
     assert results["errors"]["corrected"]["ate"] < 0.02 and results["posed"]["published"]["value"] == 1
     assert "ATE" in (tmp_path / "report.html").read_text() and (tmp_path / "map.ply").stat().st_size
 
+    extend = ["--set", f"map_path={tmp_path / 'map.v3map'}", "-o", str(tmp_path / "more")]
+    assert main(["evaluate", "bag", str(room_bag), "--device", "cpu", *extend]) == 0
+    extended = load_map(tmp_path / "more" / "map.v3map", MappingConfig())
+    np.testing.assert_allclose(extended.trajectory()[0], np.tile(stamps, 2))
+    assert len(read_tum_trajectory(tmp_path / "more" / "corrected.txt")[0]) == 6
 
-def test_ctrl_c_during_a_save_exits_cleanly_and_leaves_a_whole_map(robot, tmp_path):
-    keyframes, path = ring(2, points=200)[0], tmp_path / "map.v3map"
-    # A large map makes the save long enough to interrupt.
-    keyframes.keyframes[1].points = np.zeros((8_000_000, 3), np.float32)
-    Snapshot.of(keyframes).write(path)
-    arguments = ["--ros-args", "-r", f"__ns:=/{robot.name}", "-p", f"map_path:={path}", "-p", "device:=cpu"]
+
+def test_ctrl_c_saves_the_map_however_long_that_takes(robot, tmp_path):
+    path, parameters = tmp_path / "map.v3map", {"device": "cpu", "diagnostics_period": 0.05, **robot.frames}
+    arguments = ["--ros-args", "-r", f"__ns:=/{robot.name}", "-p", f"map_path:={path}"]
+    arguments += [word for name, value in parameters.items() for word in ("-p", f"{name}:={value}")]
     with subprocess.Popen([NODE, *arguments]) as process:
+        # Another node is saving in this folder, for longer than a registration in progress would be waited for.
+        fcntl.flock(folder := os.open(tmp_path, os.O_RDONLY), fcntl.LOCK_EX)
         try:
-            wait_for(lambda: robot.status.get("state") == "waiting")
-            client = robot.node.create_client(Trigger, "v3reg/save_map")
-            wait_for(client.service_is_ready)
-            for _ in range(20):
-                client.call_async(Trigger.Request())
-            wait_for((tmp_path / ".map.v3map.saving").exists)
-        finally:
+            robot.pose(0)
+            robot.node.create_client(Trigger, "v3reg/save_map").call_async(Trigger.Request())
+            robot.pose(2)
             process.send_signal(signal.SIGINT)
-        assert process.wait(30) == 0
-    assert len(load_map(path, MappingConfig())) == 2
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(3.5)
+        finally:
+            process.send_signal(signal.SIGTERM)
+            os.close(folder)
+        assert process.wait(60) == 0
+    assert_near(load_map(path, MappingConfig()).trajectory()[1][-1], true_base(2))
 
 
 @pytest.mark.slow

@@ -25,7 +25,9 @@ from visualization_msgs.msg import MarkerArray
 from walks import assert_near, true_base
 
 from v3reg_ros.geometry.se3 import motion_of, transform_points
+from v3reg_ros.mapping.map_file import load_map
 from v3reg_ros.mapping.motion import T_BODY_OPTICAL
+from v3reg_ros.mapping.settings import MappingConfig
 from v3reg_ros.ros.messages.conversions import matrix_of, pose_of, seconds_of
 from v3reg_ros.ros.node.lifecycle import RegistrationNode
 
@@ -194,6 +196,19 @@ def test_maps_are_saved_loaded_and_reset_by_service(start, tmp_path):
     # The first node, in its own namespace, has heard none of that.
     assert_near(robot.base_in_map(), true_base(3))
     assert "another node" not in robot.message + other.message
+
+
+def test_the_map_is_saved_unasked_and_goes_to_map_path_once_that_is_set(start, tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("ROS_HOME", str(tmp_path))
+    robot = start(mapping__save_period=0.1)
+    robot.pose(0)
+    (recovery,) = wait_for(lambda: list(tmp_path.glob("v3reg/recovery-*.v3map")))
+    assert len(load_map(recovery, MappingConfig())) == 1
+    wait_for(lambda: str(recovery) in capfd.readouterr().err)
+    assert set_parameter(robot, "map_path", str(path := tmp_path / "room.v3map")).successful
+    wait_for(lambda: path.exists() and not recovery.exists())
+    robot.pose(2)
+    wait_for(lambda: np.abs(load_map(path, MappingConfig()).trajectory()[1][-1] - true_base(2)).max() < 0.05)
 
 
 def test_a_lifecycle_manager_can_drive_it(start):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
@@ -18,12 +20,19 @@ from v3reg_ros.ros.settings import NodeConfig
 _FAULTS_NAMED = 5
 
 
-def run_bag(bag: Bag, config: NodeConfig, registrar: Registrar, progress: Callable[[], None] = lambda: None) -> Run:
-    """progress: called for each depth image or scan."""
+def run_bag(
+    bag: Bag,
+    config: NodeConfig,
+    registrar: Registrar,
+    progress: Callable[[], None] = lambda: None,
+    folder: Path | None = None,
+) -> Run:
+    """progress: called for each depth image or scan. folder: for keyframes over the memory budget."""
     bundles = BagBundles(bag)
-    pipeline = Pipeline(config, registrar, bundles.emit)
+    mapping = config.mapping.model_copy(update={"trajectory_length": sys.maxsize})
+    pipeline = Pipeline(config.model_copy(update={"mapping": mapping}), registrar, bundles.emit, folder)
     keyframes = pipeline.tracker.map
-    keyframes.waypoints = deque()
+    earlier = len(keyframes.waypoints)
     records: list[FrameRecord] = []
     published: dict[float, np.ndarray] = {}
     faults: Counter[str] = Counter()
@@ -47,9 +56,10 @@ def run_bag(bag: Bag, config: NodeConfig, registrar: Registrar, progress: Callab
     if frames > intake.bundles:
         warnings.append(f"{frames - intake.bundles} frames were late, or had no partner within {intake.slop:.3f} s")
     warnings += intake.mismatches() + list(pipeline.receiver.assembler.warnings.values())
+    warnings += [pipeline.overflow] if pipeline.overflow else []
     if intake.jumps:
         warnings.append(f"the stamps jump back {intake.jumps} times, and where they repeat, the last pose counts")
     if not records:
         raise ValueError(f"no frame of {bag.path} could be used: {'; '.join(warnings) or 'it holds none'}")
-    corrected = Trajectory.of(dict(zip(*keyframes.trajectory(), strict=True)))
+    corrected = Trajectory.of(dict(zip(*keyframes.trajectory(first=earlier), strict=True)))
     return Run(frames, records, Trajectory.of(published), corrected, keyframes, pipeline.tracker.counts, warnings)

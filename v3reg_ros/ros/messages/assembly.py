@@ -13,8 +13,8 @@ from sensor_msgs.msg import CameraInfo
 
 from v3reg_ros.frame import Frame, View
 from v3reg_ros.geometry.se3 import invert, twist_of
-from v3reg_ros.mapping.motion import deskew, from_quaternion
-from v3reg_ros.mapping.tracker import Observation
+from v3reg_ros.mapping.motion import from_quaternion
+from v3reg_ros.mapping.observation import Observation
 from v3reg_ros.ros.messages.calibration import Calibration, fingerprint
 from v3reg_ros.ros.messages.clouds import decode_cloud
 from v3reg_ros.ros.messages.conversions import frame_of, nanoseconds_of
@@ -75,10 +75,13 @@ class Assembler:
                 views = (View(image, color_camera.intrinsics, T_camera_sensor),)
         with _blaming(config.inputs[config.range_role]):
             if depth_camera is not None:
-                frame = self._depth_frame(bundle.ranging, depth_camera, views[0])
+                frame, delays = self._depth_frame(bundle.ranging, depth_camera, views[0]), None
             else:
-                frame = Frame(self._scan(bundle, sensor, velocity), views, np.zeros(3))
-        return Observation(frame, stamp / 1e9, T_base_sensor, T_odom_base)
+                points, delays = self._scan(bundle)
+                frame = Frame(points, views, np.zeros(3))
+        if delays is not None and config.tf_mode == "map_to_odom":
+            velocity = self._robot_velocity(sensor, stamp, velocity)
+        return Observation(frame, stamp / 1e9, T_base_sensor, T_odom_base, delays).deskewed(velocity)
 
     def _depth_frame(self, message: Any, camera: Calibration, view: View) -> Frame:
         depth = camera.undistort(decode_depth(message, self._config.depth_scale), "depth", cv2.INTER_NEAREST)
@@ -87,18 +90,15 @@ class Assembler:
             return dataclasses.replace(frame, points=frame.points[self._in_range(frame.points)])
         return frame
 
-    def _scan(self, bundle: Bundle, sensor: str, velocity: np.ndarray | None) -> np.ndarray:
+    def _scan(self, bundle: Bundle) -> tuple[np.ndarray, np.ndarray | None]:
+        """Its points (N, 3), and where they need deskewing, each one's seconds (N,) after the bundle's stamp."""
         points, delays = decode_cloud(bundle.ranging, self._config.max_points, self._config.time_offset)
         kept = self._in_range(points)
         points = points.compress(kept, axis=0)
         lead = (nanoseconds_of(bundle.ranging.header.stamp) - bundle.stamp) / 1e9
         if not self._config.deskew or (delays is None and not lead):
-            return points
-        if self._config.tf_mode == "map_to_odom":
-            velocity = self._robot_velocity(sensor, bundle.stamp, velocity)
-        if velocity is None:
-            return points
-        return deskew(points, np.full(len(points), lead) if delays is None else delays[kept] + lead, velocity)
+            return points, None
+        return points, np.full(len(points), lead) if delays is None else delays[kept] + lead
 
     def _in_range(self, points: np.ndarray) -> np.ndarray:
         """Which points are real. A ray with no return comes as NaN or zero, which deskewing would move."""

@@ -27,8 +27,7 @@ def pipeline_warnings(pipeline: Pipeline, update: Update | None) -> list[str]:
         warnings.append(f"{'lost' if tracker.state is State.LOST else 'no first pose yet'}: {cause}")
     elif update is not None and update.estimate is not None and update.estimate.T_map_odom is None:
         warnings.append("tracking in a new segment that has not met the map, so there is no map -> odom")
-    if tracker.counts["evicted"]:
-        warnings.append("the map is full and keyframes are being evicted: raise mapping.memory")
+    warnings += filter(None, (pipeline.overflow, pipeline.keeper.problem))
     return warnings + list(pipeline.receiver.assembler.warnings.values())
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import re
 import traceback
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
@@ -28,7 +29,7 @@ SERVICES = ("reset", "add_keyframe", "relocalize", "save_map", "load_map")
 
 
 class RegistrationNode(LifecycleNode):
-    """Configuring loads the network and the map. Deactivating keeps both, and cleaning up drops them."""
+    """Configuring loads the network and the map. Deactivating keeps both. Cleaning up saves and drops them."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__("v3reg", automatically_declare_parameters_from_overrides=True, **options)
@@ -40,7 +41,10 @@ class RegistrationNode(LifecycleNode):
         self._reporter: Any = None
         self._report_every(self.settings.read().diagnostics_period)
         # Saving and loading take seconds, in which TF and diagnostics must go on.
-        self._errands = ThreadPoolExecutor(1, "services")
+        self._errands = concurrent.futures.ThreadPoolExecutor(1, "services")
+        self._saver: Any = None
+        self._saving: concurrent.futures.Future | None = None
+        self._kept_at: Path | None = None
         group = ReentrantCallbackGroup()
         for name in SERVICES:
             self.create_service(Trigger, f"~/{name}", self._server(name), callback_group=group)
@@ -64,9 +68,22 @@ class RegistrationNode(LifecycleNode):
         return bool(self.trigger_configure() == success and self.trigger_activate() == success)
 
     def finish(self) -> None:
-        """Let a save that has begun end, and stop the threads."""
+        """Let a save that has begun end, stop the threads, and save the map."""
         self._errands.shutdown(cancel_futures=True)
         self._release()
+
+    def keep_map(self, last: bool = False) -> None:
+        """Save the map if it has changed. The log says where: at the `last` save, and whenever that is news."""
+        if (runner := self._runner) is None:
+            return
+        place = runner.pipeline.keep(self.get_parameter("map_path").value, whole=last)
+        if last and (problem := runner.pipeline.keeper.problem):
+            self.get_logger().error(problem)
+        elif place and (last or place != self._kept_at):
+            self.get_logger().info(f"saved the map to {place}")
+        elif last and self._kept_at:
+            self.get_logger().info(f"the map was last saved to {self._kept_at}")
+        self._kept_at = place or self._kept_at
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
         return self._attempt(self._configure)
@@ -106,14 +123,25 @@ class RegistrationNode(LifecycleNode):
         self._runner = Runner(self, config, registrar)
         self.settings.frozen = True
         self._report_every(config.diagnostics_period)
+        self._saver = self.create_timer(
+            config.mapping.save_period, self._save_soon, clock=Clock(clock_type=ClockType.STEADY_TIME)
+        )
         keyframes = len(self._runner.pipeline.tracker.map)
         loaded = f", with {keyframes} keyframes from {config.map_path}" if keyframes else ""
         self.get_logger().info(f"preset {config.preset} on {registrar.device}{loaded}")
 
     def _release(self) -> None:
         if self._runner is not None:
+            self.destroy_timer(self._saver)
             self._runner.close()
-        self._runner, self.settings.frozen = None, False
+            self.keep_map(last=True)
+        self._runner, self._kept_at, self.settings.frozen = None, None, False
+
+    def _save_soon(self) -> None:
+        if self._saving is None or self._saving.done():
+            earlier, self._saving = self._saving, self._errands.submit(self.keep_map)
+            if earlier:
+                earlier.result()
 
     def _report_every(self, period: float) -> None:
         if self._reporter is not None:
@@ -165,6 +193,6 @@ class RegistrationNode(LifecycleNode):
         if name == "relocalize":
             pipeline.tracker.request_search()
             return "the next frame is looked for in the whole map"
-        answer = pipeline.load(map_path) if name == "load_map" else pipeline.reset()
+        answer = pipeline.load(map_path) if name == "load_map" else pipeline.reset(map_path)
         runner.broadcaster.forget()
         return answer

@@ -1,4 +1,7 @@
-"""The node's process. Ctrl-C ends it with code 0 at any moment, also while PyTorch is still loading."""
+"""The node's process. Ctrl-C ends it with code 0 at any moment, also while PyTorch is still loading.
+
+Only saving the map may delay that.
+"""
 
 import gc
 import os
@@ -10,7 +13,7 @@ from types import FrameType
 
 from v3reg_ros.runtime.errors import one_line
 
-# Seconds for a save or a registration in progress. Neither leaves anything broken when it is cut off.
+# Seconds for a registration or a load in progress. Neither leaves anything broken when it is cut off.
 _GRACE = 3.0
 
 
@@ -41,10 +44,16 @@ def main() -> None:
         sys.exit(1)
     stopping = threading.Event()
 
+    def give_up() -> None:
+        try:
+            node.keep_map(last=True)
+        finally:
+            os._exit(0)
+
     def stop(number: int, frame: FrameType | None) -> None:
         if not stopping.is_set():
             stopping.set()
-            deadline = threading.Timer(_GRACE, os._exit, [0])
+            deadline = threading.Timer(_GRACE, give_up)
             deadline.daemon = True
             deadline.start()
 

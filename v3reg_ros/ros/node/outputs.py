@@ -95,7 +95,9 @@ class Outputs:
             T_keyframe = T_sensor @ invert(fix.registration.T_target_source)
             self._offer(
                 "keyframe_cloud",
-                lambda: cloud_message(header, transform_points(T_keyframe, keyframe.points), keyframe.colors),
+                lambda: cloud_message(
+                    header, transform_points(T_keyframe, np.asarray(keyframe.points)), np.asarray(keyframe.colors)
+                ),
             )
             if len(matches):
                 self._offer(
@@ -106,7 +108,7 @@ class Outputs:
     def show_map(self, tracker: Tracker, stamp: int) -> None:
         """The path, the map and its keyframes, where they have changed or have a new listener."""
         header, keyframes = Header(stamp=stamp_of(stamp), frame_id=self._config.map_frame), tracker.map
-        version = (keyframes.identity, keyframes.nbytes, tracker.counts["loops"])
+        version = (keyframes.identity, keyframes.changes)
 
         def path() -> Path:
             with tracker.lock:
@@ -115,16 +117,13 @@ class Outputs:
             posed = [PoseStamped(header=own, pose=pose_of(T)) for own, T in zip(headers, poses, strict=True)]
             return Path(header=header, poses=posed)
 
-        def cloud() -> PointCloud2:
-            with tracker.lock:
-                return cloud_message(header, *keyframes.cloud(_MAP_POINTS))
-
         def markers() -> MarkerArray:
             with tracker.lock:
                 return keyframe_markers(header, keyframes)
 
         self._offer("path", path, (version, stamp))
-        self._offer("map", cloud, version)
+        # Without the lock, since it may read from disk.
+        self._offer("map", lambda: cloud_message(header, *keyframes.cloud(_MAP_POINTS)), version)
         self._offer("keyframes", markers, version)
 
     def _offer(self, name: str, build: Callable[[], Any], version: tuple | None = None) -> None:
