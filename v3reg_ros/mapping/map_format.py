@@ -48,7 +48,7 @@ class MapFile:
                 raise ValueError(f"{path} is cut short or damaged: restore it from a copy") from error
         if header.get("format") != FORMAT:
             raise ValueError(f"{path} is not a v3reg_ros map: give a file that save_map wrote")
-        if header.get("version") not in map(str, range(1, VERSION + 1)):
+        if header.get("version") not in [str(version) for version in range(1, VERSION + 1)]:
             raise ValueError(f"{path} is a map of version {header.get('version')}, not {VERSION}: update v3reg_ros")
         return cls(file, header, entries, start)
 
