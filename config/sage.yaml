@@ -10,7 +10,7 @@ model:
   fusion: {hidden: 256, gate: false}
   transformer: {width: 256, heads: 4, blocks: 3, rope: false}
   sage: {kpconv: true, experts: 4, gaussian_matching: true}
-  matching: {patch_pairs: 256, patch_size: 64, top_k: 3, sinkhorn_rounds: 100, max_matches: 6000}
+  matching: {patch_pairs: 256, patch_size: 64, top_k: 3, sinkhorn_rounds: 100, max_matches: 6000, local_poses: 12}
 training:
   # 45 epochs of 3DMatch's 20,600 pairs. The rate falls as a cosine, where the paper's falls by 5% an epoch.
   steps: 927000

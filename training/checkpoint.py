@@ -15,7 +15,7 @@ from v3reg_ros.training.config import Recipe
 
 _FORMAT = "v3reg-checkpoint 1"
 # A run may be resumed with these changed, since they do not alter what it learns.
-_FREE = ("pose.", "training.workers", "training.checkpoint_every")
+_FREE = ("pose.", "model.matching.local_poses", "training.workers", "training.checkpoint_every")
 
 
 @dataclass
@@ -42,6 +42,9 @@ def load_checkpoint(
 ) -> Progress:
     tensors, facts = read_tensors(path, _FORMAT)
     stored = dict(flatten_settings(facts["recipe"]))
+    if stored.pop("cuda_graphs", None) is not None:
+        # Release 0.1.0 stored that, and not yet this.
+        stored |= {"model.fusion.first_pose": recipe.model.fusion.first_pose}
     given = dict(flatten_settings(recipe.model_dump(mode="json")))
     for name in sorted(stored.keys() | given.keys()):
         if stored.get(name) != given.get(name) and not name.startswith(_FREE):

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.datasets.cache import digest
-from v3reg_ros.geometry.batched import apply, inverse
+from v3reg_ros.geometry.se3 import apply, invert
 from v3reg_ros.model.backbone import Backbone
 from v3reg_ros.model.weights import read_tensors, write_tensors
 from v3reg_ros.training.augmentation import augment, random_rotation
@@ -99,7 +99,7 @@ class ClipCache:
 
 def relative_pose(source: PreparedView, target: PreparedView) -> Tensor:
     """(4, 4) float32 T_target_source between the two pyramids' points."""
-    return (inverse(target.T_world_points) @ source.T_world_points).float()
+    return (invert(target.T_world_points) @ source.T_world_points).float()
 
 
 def _share_near(source: PreparedView, target: PreparedView) -> float:

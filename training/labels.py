@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from v3reg_ros.geometry.batched import apply
-from v3reg_ros.geometry.neighbours import gather, nearest
+from v3reg_ros.geometry.neighbours import nearest
+from v3reg_ros.geometry.se3 import apply
+from v3reg_ros.model.layers import gather
 from v3reg_ros.model.pyramid import Pyramid
 
 # Patches are a match from this overlap up, and no match only without any.
@@ -58,7 +59,8 @@ def point_targets(source: Tensor, target: Tensor) -> Targets:
 
 def _shares(points: Tensor, other: Tensor, patches: Tensor, other_patches: Tensor) -> tuple[Tensor, Tensor]:
     """The points that have a match, and the share (S, S) of each patch whose matches are in each other patch."""
-    gaps, partner = (values[:, 0] for values in nearest(points, other, 1))
+    found = nearest(points.cpu().numpy(), other.cpu().numpy(), 1)
+    gaps, partner = (torch.from_numpy(values[:, 0]).to(points.device) for values in found)
     # The last row is for the points with no match.
     members = points.new_zeros(len(other) + 1, len(other_patches)).scatter_(0, other_patches.T, 1.0)
     rows = gather(torch.where(gaps < _NEAR, partner, len(other)), patches)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from v3reg_ros.model.matching import Assignment
 from v3reg_ros.training.labels import Targets
 
 POSITIVE_MARGIN, NEGATIVE_MARGIN = 0.1, 1.4
@@ -24,18 +25,17 @@ def circle_loss(cosines: Tensor, targets: Targets, scale: float) -> Tensor:
     return _mean(rows, positive.any(-1) & targets.wrong.any(-1))
 
 
-def bce_loss(assignment: Tensor, targets: Targets) -> Tensor:
-    """Eq. 16 for each true match, on an assignment (..., M + 1, N + 1). Doubtful pairs are left out."""
-    confidence, positive = assignment[..., :-1, :-1].clamp(_TINY, 1 - 1e-6), targets.weights > 0
+def bce_loss(assignment: Assignment, targets: Targets) -> Tensor:
+    """Eq. 16 for each true match. Doubtful pairs are left out."""
+    confidence, positive = assignment.matched.clamp(_TINY, 1 - 1e-6), targets.weights > 0
     return -(positive * confidence.log() + targets.wrong * (-confidence).log1p()).sum() / positive.sum().clamp_min(1)
 
 
-def assignment_loss(assignment: Tensor, targets: Targets) -> Tensor:
+def assignment_loss(assignment: Assignment, targets: Targets) -> Tensor:
     """The negative log-likelihood of the true matches, plus that of the dustbin for points with none."""
-    cost = -assignment.clamp(_TINY, 1).log()
-    rows, columns = targets.wrong.all(-1), targets.wrong.all(-2)
-    unmatched = _mean(cost[..., :-1, -1], rows) + _mean(cost[..., -1, :-1], columns)
-    return _mean(cost[..., :-1, :-1], targets.weights.square()) + unmatched / 2
+    matched, rows, columns = (-mass.clamp(_TINY, 1).log() for mass in vars(assignment).values())
+    unmatched = _mean(rows, targets.wrong.all(-1)) + _mean(columns, targets.wrong.all(-2))
+    return _mean(matched, targets.weights.square()) + unmatched / 2
 
 
 def contrast_loss(scores: Tensor, targets: Targets) -> Tensor:

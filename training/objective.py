@@ -10,8 +10,8 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from v3reg_ros.geometry.neighbours import gather
 from v3reg_ros.model.backbone import Backbone
+from v3reg_ros.model.layers import gather
 from v3reg_ros.model.matching import Keys, best_pairs
 from v3reg_ros.model.network import Features, V3Reg
 from v3reg_ros.training import losses
@@ -40,8 +40,9 @@ class Objective(nn.Module):
     def embed(self, view: PreparedView, tune_backbone: bool = False) -> tuple[PreparedView, Features]:
         """The view on the network's device, and its features."""
         with torch.set_grad_enabled(tune_backbone):
-            view = view.to(self.network.kpconv.kernel.device).with_tokens(self.backbone)
-        return view, self.network.embed(view.pyramid, view.lifting, view.tokens, view.semantics)[0]
+            view = view.to(self.network.kpconv.typical.device).with_tokens(self.backbone)
+        shapes = self.network.shapes(view.pyramid, view.lifting)
+        return view, self.network.embed(view.pyramid, view.lifting, shapes, view.tokens, view.semantics)
 
     def forward(self, group: Group, tune_backbone: bool = False) -> dict[str, Tensor]:
         """Each term's mean over the group's pairs, and their weighted sum as "total"."""
@@ -49,12 +50,13 @@ class Objective(nn.Module):
         views, features = zip(*(self.embed(view, tune_backbone) for view in group.views), strict=True)
         terms: dict[str, list[Tensor]] = defaultdict(list)
         for i, j in group.pairs:
-            coarse, fine = self.network.describe(features[i], features[j])
+            fused, fine = self.network.fuse(features[i], features[j])
+            coarse = self.network.attend(features[i], features[j], fused)
             with torch.autocast(features[i].points.device.type, enabled=False):
                 labels = Labels.build(views[i].pyramid, views[j].pyramid, relative_pose(views[i], views[j]))
                 for name, value in self._terms((features[i], features[j]), coarse, fine, labels, rng):
                     terms[name].append(value)
-        routings = [frame.layout.routing for frame in features if frame.layout.routing is not None]
+        routings = [frame.routing for frame in features if frame.routing is not None]
         if routings:
             terms["balance"].append(losses.balance_loss(torch.cat(routings)))
         means = {name: torch.stack(values).mean() for name, values in terms.items()}
@@ -82,7 +84,7 @@ class Objective(nn.Module):
             geometric = self.network.shape_matcher(frames[0].shape, frames[1].shape)
             yield "first_pose", losses.assignment_loss(geometric, patch_targets)
         if config.fine_nll or config.bce:
-            first, second = _patch_pairs(assignment.detach()[:-1, :-1], patch_targets, rng)
+            first, second = _patch_pairs(assignment.matched.detach(), patch_targets, rng)
             a, b = gather(frames[0].patches, first), gather(frames[1].patches, second)
             within = matcher.fine(fine[0].take(a), fine[1].take(b))
             targets = point_targets(gather(labels.points[0], a), gather(labels.points[1], b))

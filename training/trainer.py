@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import pickle
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -22,7 +23,7 @@ from tqdm import tqdm
 from v3reg_ros.model.backbone import Backbone
 from v3reg_ros.model.network import V3Reg
 from v3reg_ros.model.weights import load_weights, save_weights
-from v3reg_ros.runtime.device import keep_freed_memory
+from v3reg_ros.runtime.outputs import written_whole
 from v3reg_ros.training.checkpoint import Progress, load_checkpoint, save_checkpoint
 from v3reg_ros.training.clips import Clip, ClipCache, ClipPlan
 from v3reg_ros.training.config import Recipe, TrainingConfig
@@ -66,9 +67,6 @@ class Trainer:
         self.accelerator = Accelerator(cpu=cpu, mixed_precision=self.config.precision, kwargs_handlers=[sharing])
         if self.config.precision == "fp16" and self.accelerator.device.type == "cpu":
             raise ValueError("training.precision fp16 needs a GPU: choose bf16 or 'no'")
-        # Unlikely matches give subnormal gradients, which cost a CPU a tenth of each step.
-        torch.set_flush_denormal(True)
-        keep_freed_memory()
         self.network = V3Reg(recipe.model, backbone.width)
         self.tuned = load_weights(self.network, start, backbone) if start else False
         self.tuned |= self.config.backbone_from is not None
@@ -170,11 +168,16 @@ class Trainer:
         groups = Groups(self.plans, self._clip_opener(), config.sampling, config.seed, fresh=self.cache is None)
         each = config.batch * processes
         numbers = range(self.progress.step * each + rank, config.steps * each, processes)
-        return iter(DataLoader(cast(Any, groups), batch_size=None, sampler=numbers, num_workers=config.workers))
+        # As tensors, each of a group's hundreds would hold a file descriptor while it waits.
+        loader = DataLoader(
+            cast(Any, groups), None, sampler=numbers, num_workers=config.workers, collate_fn=pickle.dumps
+        )
+        return map(pickle.loads, loader) if config.workers else map(groups.__getitem__, numbers)
 
     def _begin(self, curves: SummaryWriter | None) -> None:
         if self.accelerator.is_main_process:
-            (self.folder / SETTINGS).write_text(yaml.safe_dump(self.recipe.model_dump(mode="json"), sort_keys=False))
+            with written_whole(self.folder / SETTINGS) as draft:
+                draft.write_text(yaml.safe_dump(self.recipe.model_dump(mode="json"), sort_keys=False))
         if self.start is None:
             groups = Groups(self.plans, self._clip_opener(), self.config.sampling, seed=0)
             count = min(_WHITENING_GROUPS, self.config.steps)

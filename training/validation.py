@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
-from v3reg_ros.geometry.consensus import squared_errors
+from v3reg_ros.geometry.se3 import apply
 from v3reg_ros.training.clips import relative_pose
 from v3reg_ros.training.objective import Objective
 from v3reg_ros.training.sampling import Group
@@ -26,10 +26,12 @@ def validate(objective: Objective, groups: Iterable[Group]) -> dict[str, float]:
         for name, value in objective(group).items():
             figures[name].append(float(value))
         (source, a), (target, b) = map(objective.embed, group.views)
-        matches = network.matcher(*network.describe(a, b), (a.patches, b.patches))
+        matches = network.match(a, b).matches
         points = a.points[matches.source[:_MATCHES]], b.points[matches.target[:_MATCHES]]
         radius = _INLIER_RADIUS * max(source.pyramid.voxel, target.pyramid.voxel)
-        ratio = float((squared_errors(relative_pose(source, target)[None], *points) < radius**2).float().mean())
+        ratio = float(
+            ((apply(relative_pose(source, target), points[0]) - points[1]).norm(dim=1) < radius).float().mean()
+        )
         figures["inlier_ratio"].append(ratio)
         figures["matching_recall"].append(ratio > _USABLE_RATIO)
     return {name: float(np.mean(values)) for name, values in figures.items()}

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +11,16 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.config import Config
-from v3reg_ros.encoding import Geometry
-from v3reg_ros.geometry.batched import apply
-from v3reg_ros.geometry.se3 import invert
+from v3reg_ros.geometry.se3 import invert, transform_points
+from v3reg_ros.geometry.working_frame import Geometry
 from v3reg_ros.model.backbone import Backbone, fit_to_grid
 from v3reg_ros.model.lifting import Lifting
-from v3reg_ros.model.neighbourhood import Neighbourhood
-from v3reg_ros.model.pyramid import Pyramid, Stage
+from v3reg_ros.model.pyramid import Neighbourhood, Pyramid, Stage
 from v3reg_ros.model.weights import read_tensors, write_tensors
+from v3reg_ros.runtime.device import leaves, transfer
 from v3reg_ros.training.augmentation import Posed
-from v3reg_ros.trees import map_tensors
 
-FORMAT = "v3reg-training-view 1"
+FORMAT = "v3reg-training-view 2"
 # Everything else keeps its meaning in 16 bits.
 _EXACT = ("T_world_points", "pyramid.points", "pyramid.superpoints")
 
@@ -45,32 +42,32 @@ class PreparedView:
     @classmethod
     def build(cls, posed: Posed, turn: np.ndarray, config: Config, patch: int) -> PreparedView | None:
         """None if the frame has too few points. turn: (4, 4) rotates the view. patch: the backbone's, in pixels."""
-        geometry = Geometry.build(posed.frame, config.surface, torch.device("cpu"))
+        geometry = Geometry.build(posed.frame, config.surface)
         if geometry is None:
             return None
         # Geometry undoes any rotation of the frame that it is given, so the turn has to come after it.
-        surface, T = geometry.surface, torch.from_numpy(turn).float()
-        points, normals, dense = (apply(T, vectors) for vectors in (surface.points, surface.normals, surface.dense))
+        surface = geometry.surface
+        points, normals, dense = (transform_points(turn, it) for it in (surface.points, surface.normals, surface.dense))
         turned = replace(surface, points=points, normals=normals, dense=dense)
         pyramid = Pyramid.build(turned, config.model.kpconv, config.model.matching.patch_size)
         images = tuple(fit_to_grid(view.image, config.model.vision.tokens, patch) for view in posed.frame.views)
         grids = [(image.shape[0] // patch, image.shape[1] // patch) for image in images]
-        lifting = Lifting.build(surface.points[pyramid.kept], grids, geometry.projectors)
+        lifting = Lifting.build(surface.points[pyramid.kept.numpy()], grids, geometry.projectors)
         pose = torch.from_numpy(posed.T_world_sensor @ invert(turn @ geometry.T_working_sensor))
-        semantics = None if geometry.semantics is None else geometry.semantics[pyramid.kept]
+        semantics = None if geometry.semantics is None else torch.from_numpy(geometry.semantics)[pyramid.kept]
         return cls(pose, pyramid, lifting, (), images, semantics)
 
     def with_tokens(self, backbone: Backbone) -> PreparedView:
         return replace(self, tokens=self.tokens + tuple(map(backbone.of_fitted, self.images)), images=())
 
     def without_camera(self) -> PreparedView:
-        return replace(self, lifting=Lifting.build(self.pyramid.points, (), ()), tokens=(), images=())
+        return replace(self, lifting=Lifting.build(self.pyramid.points.numpy(), (), ()), tokens=(), images=())
 
     def to(self, device: torch.device) -> PreparedView:
-        return self if device == self.pyramid.points.device else map_tensors(lambda it: it.to(device), self)
+        return transfer(self, device)
 
     def save(self, path: Path) -> None:
-        tensors = {name: _narrowed(name, tensor) for name, tensor in _tensors(self, "")}
+        tensors = {name: _narrowed(name, tensor) for name, tensor in leaves(self) if isinstance(tensor, Tensor)}
         facts = {"voxel": self.pyramid.voxel, "stages": len(self.pyramid.stages), "cameras": len(self.tokens)}
         write_tensors(path, tensors, FORMAT, facts)
 
@@ -97,11 +94,3 @@ def _narrowed(name: str, tensor: Tensor) -> Tensor:
     if tensor.is_floating_point():
         return tensor if name in _EXACT else tensor.half()
     return tensor.short() if tensor.max() < 1 << 15 else tensor.int()
-
-
-def _tensors(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
-    if isinstance(value, Tensor):
-        yield name[:-1], value
-    elif isinstance(value, tuple) or is_dataclass(value):
-        for key, part in enumerate(value) if isinstance(value, tuple) else vars(value).items():
-            yield from _tensors(part, f"{name}{key}.")

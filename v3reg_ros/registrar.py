@@ -21,8 +21,8 @@ from v3reg_ros.model.backbone import Backbone, grid_of, locate_backbone
 from v3reg_ros.model.lifting import Lifting
 from v3reg_ros.model.network import V3Reg
 from v3reg_ros.model.pyramid import Pyramid
-from v3reg_ros.model.weights import load_weights
-from v3reg_ros.pose.calibration import load_calibration
+from v3reg_ros.model.weights import digest_of, load_weights
+from v3reg_ros.pose.calibration import check_weights, load_calibration
 from v3reg_ros.pose.constants import INLIER_RADIUS
 from v3reg_ros.pose.estimator import Estimator
 from v3reg_ros.pose.judgement import Verdict
@@ -55,6 +55,7 @@ class Registrar:
         self.network = V3Reg(config.model, self.backbone.width)
         if weights:
             load_weights(self.network, weights, self.backbone)
+        check_weights(config.pose.calibration, self.estimator.calibration, digest_of(self.network))
         for module in (self.backbone, self.network):
             module.requires_grad_(False).eval().to(self.device)
         self.backbone.quicken()
@@ -70,10 +71,12 @@ class Registrar:
         overrides: Mapping[str, Any] | None = None,
     ) -> Registrar:
         """preset: "indoor", "outdoor" or a YAML file. device: "auto", "cpu", "cuda" or "cuda:N".
-        weights: a file from `v3reg train`, or "untrained"; by default the preset's own.
+        weights: a file from `v3reg train`, or "untrained"; by default those beside the preset, or else the shipped.
         backbone_path: a folder from `v3reg fetch`. overrides: settings by dotted name.
         """
-        return cls(load_config(preset, overrides), device, locate_weights(preset, weights), backbone_path)
+        config = load_config(preset, overrides)
+        shipped = locate_weights("indoor" if config.surface.match_ground else "outdoor", weights)
+        return cls(config, device, locate_weights(preset, weights) or shipped, backbone_path)
 
     def warm_up(self, frame: Frame | None = None) -> None:
         """Pay the one-off costs of first calls now, for the sensor that gave a frame. By default, a 640x480 camera."""

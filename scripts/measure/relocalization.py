@@ -9,13 +9,11 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from v3reg_ros import Frame, Registrar
 from v3reg_ros.datasets import Sample, open_sequence
 from v3reg_ros.datasets.clouds import near, thin
-from v3reg_ros.geometry.batched import procrustes
-from v3reg_ros.geometry.se3 import transform_points
+from v3reg_ros.geometry.se3 import procrustes, transform_points
 from v3reg_ros.mapping.keyframe_map import KeyframeMap
 from v3reg_ros.mapping.map_file import Snapshot, load_map
 from v3reg_ros.mapping.settings import MappingConfig
@@ -36,9 +34,9 @@ def build_map(samples: list[Sample], registrar: Registrar, path: Path) -> None:
 def world_of(keyframes: KeyframeMap, samples: list[Sample]) -> np.ndarray:
     """T_world_map, by laying the keyframes' points on their true places."""
     truths, shown = {sample.stamp: sample.T_world_sensor for sample in samples}, keyframes.segment(0)
-    ours = np.vstack([transform_points(keyframe.pose, keyframe.points) for keyframe in shown])
-    true = np.vstack([transform_points(truths[keyframe.stamp], keyframe.points) for keyframe in shown])
-    return procrustes(torch.from_numpy(ours), torch.from_numpy(true), torch.ones(len(ours))).double().numpy()
+    ours = np.vstack([transform_points(keyframe.pose, np.asarray(keyframe.points)) for keyframe in shown])
+    true = np.vstack([transform_points(truths[keyframe.stamp], np.asarray(keyframe.points)) for keyframe in shown])
+    return procrustes(ours, true, np.ones(len(ours)))
 
 
 def locate(frame: Frame, registrar: Registrar, keyframes: KeyframeMap) -> np.ndarray | None:

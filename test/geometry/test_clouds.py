@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
+from v3reg_ros.geometry.consensus import consistent_poses
 
 from v3reg_ros.geometry.camera import project, unproject
-from v3reg_ros.geometry.consensus import consistent_poses
 from v3reg_ros.geometry.ground import find_ground
 from v3reg_ros.geometry.neighbours import NearestField, nearest, nearest_exhaustive
 from v3reg_ros.geometry.normals import plane_normals

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from toy_maps import COVARIANCE, poses_of, ring, toy_keyframe, true_edge
 
-from v3reg_ros.geometry.se3 import invert
-from v3reg_ros.mapping.motion import motion_of
-from v3reg_ros.mapping.pose_graph import Edge, relax, strain
+from v3reg_ros.geometry.se3 import invert, motion_of
+from v3reg_ros.mapping.pose_graph import Edge, chi_square, optimize
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -32,7 +31,7 @@ def test_a_graph_too_large_to_solve_whole_closes_its_loop_all_the_same():
     assert not keyframes.close_loop(Edge(599, 0, right.T_target_source @ np.diag([-1, -1, 1, 1]), COVARIANCE))
     assert keyframes.close_loop(right) and keyframes.close_loop(true_edge(truths, 590, 587))
     poses = dict(enumerate(poses_of(keyframes)))
-    assert strain(poses, [right]) < 1 and max(strain(poses, [edge]) for edge in keyframes.edges(poses)) < 6
+    assert chi_square(poses, [right]) < 1 and max(chi_square(poses, [edge]) for edge in keyframes.edges(poses)) < 6
 
 
 def test_rounding_does_not_grow_over_many_closures():
@@ -48,9 +47,9 @@ def test_the_solver_reads_a_covariance_as_translation_first_in_the_sources_frame
     sure = Edge(1, 0, T, 1e-4 * np.eye(6))
     # Surer than the other edge along the source's x, and unsure in every other direction.
     other = Edge(1, 0, T @ motion_of(np.array([0.1, 0.1, 0, 0, 0, 0])), np.diag([1e-8, 1, 1, 1, 1, 1]))
-    solved = relax({0: np.eye(4), 1: T}, [sure, other])
+    solved = optimize({0: np.eye(4), 1: T}, [sure, other])
     np.testing.assert_allclose((invert(T) @ solved[1])[:3, 3], [0.1, 0, 0], atol=1e-3)
-    assert strain(solved, [sure, other]) == pytest.approx(100, rel=0.02)
+    assert chi_square(solved, [sure, other]) == pytest.approx(100, rel=0.02)
 
 
 def test_a_segment_that_meets_the_map_moves_onto_it():
@@ -68,34 +67,27 @@ def test_a_segment_that_meets_the_map_moves_onto_it():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_eviction_keeps_the_trajectory_and_a_connected_graph(seed):
+def test_removing_keyframes_keeps_the_trajectory_and_a_connected_graph(seed):
     keyframes, truths = ring(20, seed)
     keyframes.close_loop(true_edge(truths, 19, 0))
-    trajectory, spared = keyframes.trajectory()[1], keyframes.keyframes[7]
-    while choice := keyframes.most_redundant([spared]):
-        keyframes.remove(*choice)
+    trajectory = keyframes.trajectory()[1]
+    for removed in np.random.default_rng(seed).permutation([*range(1, 7), *range(8, 20)]):
+        keyframe = keyframes.keyframes[removed]
+        keyframes.remove(keyframe, keyframes.nearest(keyframe.pose, keyframes.neighbours(keyframe))[0])
         reached = [0]
         for name in reached:
             reached += [other for other in keyframes.links[name] if other not in reached]
         assert sorted(reached) == list(keyframes.keyframes)
         poses = {name: keyframe.pose for name, keyframe in keyframes.keyframes.items()}
-        assert strain(poses, keyframes.edges(poses)) < 38
+        assert chi_square(poses, keyframes.edges(poses)) < 38
     assert list(keyframes.keyframes) == [0, 7]
     assert keyframes.nbytes == sum(keyframe.nbytes for keyframe in keyframes.keyframes.values())
     np.testing.assert_allclose(keyframes.trajectory()[1], trajectory, atol=1e-9)
 
 
-def test_the_keyframe_that_repeats_another_goes_first():
-    keyframes, _ = ring(10)
-    twin = toy_keyframe(keyframes.keyframes[4].pose, np.random.default_rng(0))
-    keyframes.add(twin)
-    keyframes.link(Edge(twin.id, 4, np.eye(4), COVARIANCE))
-    assert keyframes.most_redundant([]) == (twin, keyframes.keyframes[4])
-
-
-def test_retrieval_ranks_by_likeness():
+def test_retrieval_ranks_by_similarity():
     keyframes, _ = ring(30)
-    assert keyframes.most_alike(keyframes.keyframes[17].descriptor + 0.01)[0].id == 17
+    assert keyframes.most_similar(keyframes.keyframes[17].descriptor + 0.01)[0].id == 17
 
 
 def test_a_thinned_trajectory_still_ends_at_the_latest_pose():

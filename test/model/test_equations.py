@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose
 from scipy.ndimage import map_coordinates
 from scipy.spatial.distance import cdist
 from scipy.special import expit, logsumexp, softmax
-
 from v3reg_ros.geometry.batched import compose, rotation
+from v3reg_ros.model.neighbourhood import PointPairs
+
 from v3reg_ros.geometry.projection import Projector
 from v3reg_ros.geometry.range_map import RangeMap
 from v3reg_ros.model import transformer
@@ -19,7 +20,6 @@ from v3reg_ros.model.kpconv import KERNEL, KERNEL_REACH, KPConv, influence
 from v3reg_ros.model.layers import GAIN
 from v3reg_ros.model.lifting import Lifting
 from v3reg_ros.model.matching import Transport, gaussian_correlation, mutual_top_k, optimal_transport
-from v3reg_ros.model.neighbourhood import PointPairs
 from v3reg_ros.model.tacgaf import TACGAF, clipped_residual
 
 unit = torch.nn.functional.normalize

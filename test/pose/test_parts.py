@@ -4,19 +4,19 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
+from v3reg_ros.geometry.batched import apply, compose, rotation
+from v3reg_ros.geometry.consensus import squared_errors
+from v3reg_ros.pose.directions import Directions, quarter_turns
+from v3reg_ros.pose.likeness import Likeness, Places
 from walks import registrar, scene, view
 
 from v3reg_ros.config import SurfaceConfig
 from v3reg_ros.datasets import synthetic
 from v3reg_ros.encoding import Geometry
-from v3reg_ros.geometry.batched import apply, compose, rotation
-from v3reg_ros.geometry.consensus import squared_errors
 from v3reg_ros.geometry.se3 import invert
 from v3reg_ros.pose.calibration import Linear
-from v3reg_ros.pose.directions import Directions, quarter_turns
 from v3reg_ros.pose.hypotheses import best_distinct, local_to_global
 from v3reg_ros.pose.judgement import confidence_of, standing
-from v3reg_ros.pose.likeness import Likeness, Places
 from v3reg_ros.pose.search import examine, inspect
 from v3reg_ros.pose.shading import Shading
 from v3reg_ros.pose.verification import verify

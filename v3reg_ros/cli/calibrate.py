@@ -35,16 +35,19 @@ def run(args: argparse.Namespace) -> int:
 
     from v3reg_ros.evaluation.calibration.procedure import Scenes, fit, left_out
     from v3reg_ros.evaluation.calibration.trials import generated_trial
+    from v3reg_ros.model.weights import digest_of
     from v3reg_ros.pose.calibration import Calibration
     from v3reg_ros.pose.pair import KINDS
     from v3reg_ros.registrar import Registrar
     from v3reg_ros.runtime.outputs import written_whole
+    from v3reg_ros.runtime.threads import own_process
 
     if args.scenes < 4:
         raise ValueError(f"--scenes is {args.scenes}: give at least 4")
     for paths in args.train + args.check:
         if len(paths) > 2 or not all(path.exists() for path in paths):
             raise ValueError(f"{' '.join(map(str, paths))} is not a recording's folder and, at most, its pair list")
+    own_process()
     registrar = Registrar.from_preset(args.preset, weights=args.weights)
     outdoor, threshold = not registrar.config.surface.match_ground, registrar.config.pose.min_confidence
     scenes = Scenes({}, {}, {})
@@ -58,9 +61,11 @@ def run(args: argparse.Namespace) -> int:
     for kind in KINDS:
         fitted[kind] = fit(scenes.of_kind(kind), threshold)
         for name, rates in left_out(scenes.of_kind(kind), threshold).items():
-            table.add_row(Text(Path(name).name), kind, *map(str, rates.values()))
+            table.add_row(Text(Path(name).name), kind.replace("_", " "), *map(str, rates.values()))
     with written_whole(args.out / "calibration.json") as draft:
-        draft.write_text(Calibration(version=1, **fitted).model_dump_json(indent=1) + "\n")
+        draft.write_text(
+            Calibration(version=2, weights=digest_of(registrar.network), **fitted).model_dump_json(indent=1) + "\n"
+        )
     Console().print(table)
     print(f"Wrote {args.out / 'calibration.json'}")
     return 0
@@ -78,6 +83,8 @@ def _real_trial(folder: Path, pair_list: Path | None = None) -> Trial:
 
 def _records(registrar: Registrar, trial: Trial, outdoor: bool, folder: Path) -> Records:
     """A trial's records in each of its variants, kept under a digest of all that they depend on."""
+    import torch
+
     from v3reg_ros.datasets.cache import digest
     from v3reg_ros.evaluation.calibration.records import FORMAT, join, record
     from v3reg_ros.evaluation.methods import V3Reg
@@ -88,6 +95,7 @@ def _records(registrar: Registrar, trial: Trial, outdoor: bool, folder: Path) ->
         frames = [part for frame, T in variant.frames.values() for part in (frame.points, len(frame.views), T)]
         path = folder / f"{digest(method, variant.pairs, *frames)}.safetensors"
         if not path.exists():
-            write_tensors(path, record(registrar, variant, outdoor), FORMAT, {})
-        parts.append(read_tensors(path, FORMAT)[0])
+            found = record(registrar, variant, outdoor)
+            write_tensors(path, {name: torch.from_numpy(values) for name, values in found.items()}, FORMAT, {})
+        parts.append({name: values.numpy() for name, values in read_tensors(path, FORMAT)[0].items()})
     return join(parts)

@@ -8,7 +8,7 @@ MOST_POINTS = 5_000_000
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("map", type=Path, help="a file that save_map wrote")
-    parser.add_argument("--cloud", type=Path, help="a .ply or .pcd file")
+    parser.add_argument("--cloud", type=Path, help="a .ply, .pcd, .las or .laz file")
     parser.add_argument("--trajectory", type=Path, help="a text file, in TUM's format")
     parser.add_argument("--picture", type=Path, help="a .jpg or .png file")
     parser.add_argument("--force", action="store_true", help="replace files that exist")
@@ -31,13 +31,13 @@ def run(args: argparse.Namespace) -> int:
     from v3reg_ros.mapping.map_file import load_map
     from v3reg_ros.mapping.settings import MappingConfig
 
-    keyframes = load_map(args.map, MappingConfig(memory=1_000_000, trajectory_length=100_000_000))
+    keyframes = load_map(args.map, MappingConfig(memory=1, trajectory_length=100_000_000))
     trajectory = Trajectory(*keyframes.trajectory())
     clouds = keyframe_clouds(keyframes, MOST_POINTS) if args.cloud or args.picture else []
     if args.cloud:
         write_cloud(args.cloud, merge(clouds))
     if args.trajectory:
-        trajectory.write(args.trajectory)
+        trajectory.write(args.trajectory, of_base=True)
     if args.picture:
         save_picture(args.picture, draw_clouds(clouds, LIDAR_UP, trajectory.positions))
     print(f"{len(keyframes)} keyframes and {len(trajectory)} poses. Wrote {', '.join(map(str, outputs))}.")

@@ -42,11 +42,17 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError(f"--minutes is {args.minutes:g}: give a positive number")
     if missing := [name for name in ("accelerate", "tensorboard", "tqdm") if find_spec(name) is None]:
         raise OSError(f"training needs more packages: pip install {' '.join(missing)}")
+    import torch
+
     from v3reg_ros.config import load_config, locate_weights
     from v3reg_ros.model.backbone import Backbone, locate_backbone
+    from v3reg_ros.runtime.threads import own_process
     from v3reg_ros.training.config import Recipe
     from v3reg_ros.training.trainer import WEIGHTS, Trainer, best_validation
 
+    own_process()
+    # Unlikely matches give subnormal gradients, which cost a CPU a tenth of each step.
+    torch.set_flush_denormal(True)
     recipe = load_config(args.preset, dict(map(parse_setting, args.set)), Recipe)
     recorded, held_out = (
         [source for path in paths for source in _sources(path, recipe, args)]
@@ -62,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
             for name, figures in (("Start", progress.history[0]), ("Best", best_validation(progress.history))):
                 loss, ratio = figures["total"], figures["inlier_ratio"]
                 print(f"{name}: step {figures['step']}, held-aside loss {loss:.3f}, inlier ratio {ratio:.1%}")
-            print(f"Weights: {args.output / WEIGHTS}")
+            print(f"Weights: {args.output / WEIGHTS}, from {start or 'the untrained network'}")
         if progress.step < recipe.training.steps:
             print(f"Stopped at step {progress.step} of {recipe.training.steps}: run the same command to go on.")
     trainer.accelerator.end_training()
@@ -78,6 +84,7 @@ def _sources(path: Path, recipe: Recipe, args: argparse.Namespace) -> list[Sourc
     if semantics:
         raise ValueError(f"{path} is a bag, which holds no semantics: unset model.sage.given_width, or give a folder")
     bag_options.require_ros()
+    from v3reg_ros.datasets.pose_check import check_poses
     from v3reg_ros.ros.bags.posed_frames import posed_frames
     from v3reg_ros.ros.bags.reader import Bag
     from v3reg_ros.ros.bags.survey import survey
@@ -90,4 +97,7 @@ def _sources(path: Path, recipe: Recipe, args: argparse.Namespace) -> list[Sourc
         if truth is None:
             raise ValueError(f"{path} has no true poses: name a topic, a TF frame or a file with --truth")
         frames, poses = posed_frames(bag, config, truth)
+    check_poses(str(path), poses, frames.__getitem__, "name the frame that they are of with --truth-frame")
+    if bag.damage:
+        print(f"Note: {bag.damage}")
     return [recorded(path.resolve().stem, poses, frames.__getitem__, outdoor=config.sensor != "rgbd")]

@@ -8,9 +8,8 @@ import torch
 from v3reg_ros.evaluation.benchmark import Problem
 from v3reg_ros.evaluation.metrics import PoseError
 from v3reg_ros.evaluation.peers import ransac
-from v3reg_ros.geometry.batched import procrustes
-from v3reg_ros.geometry.se3 import transform_points
-from v3reg_ros.pose.hypotheses import local_to_global
+from v3reg_ros.geometry.se3 import procrustes, transform_points
+from v3reg_ros.model.lgr import local_to_global
 from v3reg_ros.registration import Correspondences
 
 BUDGETS = (5000, 2500, 1000, 500, 250)
@@ -52,6 +51,6 @@ def _estimate(matches: Correspondences, count: int, radius: float) -> list[np.nd
     )
     return [
         local_to_global(source, target, scores, torch.tensor(matches.patches[:count]), radius).double().numpy(),
-        procrustes(source, target, scores).double().numpy(),
+        procrustes(matches.source[:count], matches.target[:count], matches.scores[:count]),
         ransac(matches.source[:count], matches.target[:count], radius, _RANSAC_ITERATIONS),
     ]

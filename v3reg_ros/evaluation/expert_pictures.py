@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from matplotlib import colormaps
-from pykdtree.kdtree import KDTree
+from scipy.spatial import KDTree
 
 from v3reg_ros.datasets.clouds import Cloud
 from v3reg_ros.encoding import Encoding
@@ -14,7 +14,7 @@ from v3reg_ros.evaluation.picture import draw_clouds
 from v3reg_ros.evaluation.report import Image
 from v3reg_ros.geometry.se3 import transform_points
 
-# Ten strong colours, then their pale twins.
+# Ten strong colours, then their pale counterparts.
 _PALETTE = colormaps["tab20"](np.r_[0:20:2, 1:20:2], bytes=True)[:, :3]
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
@@ -25,7 +26,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], kind: str, facts: M
     """Write a safetensors file whole or not at all. `kind` names the format and its version."""
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with written_whole(path) as draft:
-        draft.write_bytes(save(stored, {"format": kind, "facts": json.dumps(facts)}))
+        draft.write_bytes(save(stored, {"format": kind, "facts": json.dumps(facts), "digest": _digest(stored)}))
 
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -38,7 +39,10 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
             if header.get("format") != kind:
                 found = header.get("format", "an unknown format")
                 raise ValueError(f"{path} holds {found}, not {kind}: give a file that this version of v3reg wrote")
-            return {name: file.get_tensor(name) for name in file.keys()}, json.loads(header["facts"])  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            if "digest" in header and header["digest"] != _digest(tensors):
+                raise SafetensorError("its tensors have changed")
+            return tensors, json.loads(header["facts"])
     except (SafetensorError, KeyError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is damaged, or is not a safetensors file: copy or make it again") from error
 
@@ -78,8 +82,14 @@ def load_weights(network: V3Reg, path: Path, backbone: nn.Module | None = None) 
 
 def digest_of(network: V3Reg) -> str:
     """Names the network's weights."""
-    values = (tensor.cpu().numpy().tobytes() for _, tensor in sorted(network.state_dict().items()))
-    return hashlib.sha256(b"".join(values)).hexdigest()[:16]
+    return _digest(network.state_dict())
+
+
+def _digest(tensors: Mapping[str, Tensor]) -> str:
+    checksum = 0
+    for _, tensor in sorted(tensors.items()):
+        checksum = zlib.crc32(tensor.cpu().flatten().view(torch.uint8).numpy(), checksum)
+    return f"{checksum:08x}"
 
 
 def flatten_settings(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -93,3 +94,13 @@ def load_calibration(name: str) -> Calibration:
         return Calibration.model_validate(stored)
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is not a calibration of version 1 or 2: write one with `v3reg calibrate`") from error
+
+
+def check_weights(name: str, calibration: Calibration, digest: str) -> None:
+    """Refuse a user's calibration that was fitted for other weights. A shipped one serves until there is a refit."""
+    if calibration.weights in (None, digest):
+        return
+    fault = f"the calibration '{name}' was fitted for other weights: refit it with `v3reg calibrate`"
+    if name not in (path.stem for path in SHIPPED.glob("*.json")):
+        raise ValueError(f"{fault}, or give the weights that it was fitted for")
+    logging.getLogger("v3reg").warning("v3reg: %s", fault)

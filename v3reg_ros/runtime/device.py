@@ -1,7 +1,5 @@
 """Where the tensors live."""
 
-import ctypes
-import platform
 import re
 from collections.abc import Iterator
 from dataclasses import is_dataclass, replace
@@ -11,7 +9,6 @@ import torch
 from torch import Tensor
 
 Tree = TypeVar("Tree")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def choose_device(name: str) -> torch.device:
@@ -63,14 +60,3 @@ def _replaced(tree: Any, by_id: dict[int, Tensor]) -> Any:
     if is_dataclass(tree) and not isinstance(tree, type):
         return replace(tree, **{key: _replaced(part, by_id) for key, part in vars(tree).items()})
     return by_id.get(id(tree), tree)
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse large freed blocks, for the whole process: for the node and the command, not the library.
-
-    By default it hands each back to the kernel, and it has to be faulted in again for the next frame.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)

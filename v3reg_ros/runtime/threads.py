@@ -4,7 +4,9 @@ Outside the backbone, operations are too small to share, and idle OpenMP workers
 use. So each runs on one thread, and independent work runs side by side.
 """
 
+import ctypes
 import os
+import platform
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -17,6 +19,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 
 First, Second = TypeVar("First"), TypeVar("Second")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _Thread(threading.local):
@@ -64,10 +67,16 @@ def both(first: Callable[[], First], second: Callable[[], Second], wide: bool = 
     return result, second() if future.cancel() else future.result()
 
 
-def stop_other_pools() -> None:
-    """Put OpenCV and NumPy on one thread, for the whole process. Their idle workers spin too."""
+def own_process() -> None:
+    """Settings for the whole process, which the node and the command make, and the library never does."""
+    # OpenCV's and NumPy's idle workers spin too.
     cv2.setNumThreads(1)
     ThreadpoolController().select(threading_layer="pthreads").limit(limits=1)
+    # By default glibc hands each large freed block back to the kernel, and the next frame faults it in again.
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
 
 
 @cache

@@ -14,24 +14,24 @@ from v3reg_ros.evaluation.calibration.records import Records, step_of
 from v3reg_ros.evaluation.metrics import DOUBT
 from v3reg_ros.pose.calibration import Linear, Noise
 from v3reg_ros.pose.covariance import sized
-from v3reg_ros.pose.cues import INSPECTION_CUES, SEARCH_CUES, Cues, has_twin
-from v3reg_ros.pose.judgement import standing
+from v3reg_ros.pose.features import INSPECTION_FEATURES, SEARCH_FEATURES, Features, has_alias
+from v3reg_ros.pose.judgement import best_and_margin
 
 # How much larger than right an error may be at each step, for refinement still to mend it.
 _MENDABLE = {"proposed": 1.75, "shortlisted": 1.25, "final": 1.0}
-# The cues of each condition: that the frames show one place, and that they leave no other pose in it.
+# The features of each condition: that the frames show one place, and that they leave no other pose in it.
 _CONDITIONS = (
     (
         "score",
         "low_odds",
-        "violating_root",
+        "violation_root",
         "same_texture_log",
-        "tone_share",
-        "hue_share",
-        "same_marks_log",
-        "other_marks_share",
+        "luminance_share",
+        "chroma_share",
+        "same_patches_log",
+        "other_patches_share",
     ),
-    ("lead", "sway_log", "same_marks_log", "twin"),
+    ("margin", "predicted_rmse_log", "same_patches_log", "alias"),
 )
 _PENALTY, _BIAS_SHARE = 1.5, 0.05
 _FEWEST_EXAMPLES = 20
@@ -41,10 +41,10 @@ ELLIPSOID = float(chi2.ppf(0.95, 6))
 
 def fit_ranking(records: Records, step: str) -> Linear:
     """Scores whose softmax favours a right pose. At the final step, a score of 0 stands for "none of these"."""
-    cues, excess = step_of(records, step)
-    cues = {name: values for name, values in cues.items() if name not in INSPECTION_CUES}
-    right = excess < _MENDABLE[step]
-    counted = right | (excess > DOUBT * _MENDABLE[step])
+    features, excess = step_of(records, step)
+    features = {name: values for name, values in features.items() if name not in INSPECTION_FEATURES}
+    right = torch.tensor(excess < _MENDABLE[step])
+    counted = right | torch.tensor(excess > DOUBT * _MENDABLE[step])
     none_right = ~right.any(1, keepdim=True)
 
     def loss(scores: Tensor) -> Tensor:
@@ -52,79 +52,80 @@ def fit_ranking(records: Records, step: str) -> Linear:
         scores = torch.cat([scores.masked_fill(~(counted & (~none_right | (step == "final"))), -1e4), nothing], 1)
         return (scores.logsumexp(1) - scores.masked_fill(~torch.cat([right, none_right], 1), -1e4).logsumexp(1)).sum()
 
-    return _fit_linear([cues], counted, loss)[0]
+    return _fit_linear([features], counted, loss)[0]
 
 
-def winners(records: Records, final: Linear) -> tuple[Cues, Tensor, Tensor]:
-    """For each pair: the cues of its best pose, that pose's excess, and its index."""
-    cues, excess = step_of(records, "final")
-    scores = final(cues).masked_fill(excess.isnan(), -torch.inf)
-    best = scores.argmax(1, keepdim=True)
-    own = {name: values.gather(1, best)[:, 0] for name, values in cues.items()}
-    return own | standing(scores, records["pose/apart"]), excess.gather(1, best)[:, 0], best[:, 0]
+def winners(records: Records, final: Linear) -> tuple[Features, np.ndarray, np.ndarray]:
+    """For each pair: the features of its best pose, that pose's excess, and its index."""
+    features, excess = step_of(records, "final")
+    scores = np.where(np.isnan(excess), -np.inf, final(features))
+    best = np.arange(len(scores)), scores.argmax(1)
+    own = {name: values[best] for name, values in features.items()}
+    return own | best_and_margin(scores, np.nan_to_num(records["pose/apart"])), excess[best], best[1]
 
 
 def fit_confidence(records: Records, final: Linear) -> tuple[Linear, ...]:
-    cues, excess, _ = winners(records, final)
-    conditions = [{name: cues[name] for name in names} for names in _CONDITIONS]
-    return _fit_logistic(conditions, excess.masked_fill(has_twin(cues), torch.nan))
+    features, excess, _ = winners(records, final)
+    conditions = [{name: features[name] for name in names} for names in _CONDITIONS]
+    return _fit_logistic(conditions, np.where(has_alias(features), np.nan, excess))
 
 
 def fit_tracking(records: Records) -> Linear:
     """Every finalist counts, so the wrong poses are the most convincing ones that a search can find.
 
-    Those with a twin are left out, because a prior tells twins apart.
+    Those with a symmetric alias are left out, because a prior tells aliases apart.
     """
-    cues, excess = step_of(records, "final")
-    excess = excess.masked_fill(has_twin(cues), torch.nan)
-    kept = {name: values for name, values in cues.items() if not name.startswith(SEARCH_CUES + INSPECTION_CUES)}
+    features, excess = step_of(records, "final")
+    excess = np.where(has_alias(features), np.nan, excess)
+    kept = {
+        name: values for name, values in features.items() if not name.startswith(SEARCH_FEATURES + INSPECTION_FEATURES)
+    }
     return _fit_logistic([kept], excess)[0]
 
 
-def mahalanobis(records: Records, best: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+def mahalanobis(records: Records, best: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each pair's squared Mahalanobis error at its pose `best`, and the log determinant of the covariance."""
-    shape, area, twist = (
-        records[f"pose/{name}"][range(len(best)), best].double() for name in ("shape", "area", "twist")
-    )
-    covariance = sized(shape, area, records["pair/voxel"][:, 0].double(), noise)
-    return (twist * torch.linalg.solve(covariance, twist)).sum(1), covariance.logdet()
+    shape, area, twist = (records[f"pose/{name}"][range(len(best)), best] for name in ("shape", "area", "twist"))
+    covariance = sized(shape, area, records["pair/voxel"][:, 0], noise)
+    return (twist * np.linalg.solve(covariance, twist[..., None])[..., 0]).sum(1), np.linalg.slogdet(covariance)[1]
 
 
-def fit_noise(records: Records, best: Tensor) -> Noise:
+def fit_noise(records: Records, best: np.ndarray) -> Noise:
     """The shape that Student's t finds likeliest, grown until 95% of the errors are inside the 95% ellipsoid."""
 
-    def loss(logs: Tensor) -> Tensor:
-        squares, volume = mahalanobis(records, best, logs.exp())
-        return (volume + (_TAILS + 6) * (squares / _TAILS).log1p()).mean()
+    def loss(logs: np.ndarray) -> float:
+        squares, volume = mahalanobis(records, best, np.exp(logs))
+        return (volume + (_TAILS + 6) * np.log1p(squares / _TAILS)).mean()
 
-    noise = _minimise(loss, np.log([1.0, 0.5, 0.03, 0.002]), [(-9, 5), (-5, 0), (-6, 0), (-8, -3)]).exp()
-    growth = float(mahalanobis(records, best, noise)[0].quantile(0.95)) / ELLIPSOID
-    values = noise * noise.new_tensor([growth, 1, growth**0.5, growth**0.5])
-    return Noise(**{name: _rounded(value) for name, value in zip(Noise.model_fields, values.tolist(), strict=True)})
+    noise = np.exp(minimize(loss, np.log([1.0, 0.5, 0.03, 0.002]), bounds=[(-9, 5), (-5, 0), (-6, 0), (-8, -3)]).x)
+    growth = np.quantile(mahalanobis(records, best, noise)[0], 0.95) / ELLIPSOID
+    return Noise(
+        **dict(zip(Noise.model_fields, map(_rounded, noise * growth ** np.array([1, 0, 0.5, 0.5])), strict=True))
+    )
 
 
-def _fit_logistic(conditions: list[Cues], excess: Tensor) -> tuple[Linear, ...]:
+def _fit_logistic(conditions: list[Features], excess: np.ndarray) -> tuple[Linear, ...]:
     """A pose is right with the product of its conditions' probabilities. Too few examples leave each at a half."""
-    counted = (excess < 1) | (excess > DOUBT)
+    is_right, counted = torch.tensor(excess < 1), torch.tensor((excess < 1) | (excess > DOUBT))
     if counted.sum() < _FEWEST_EXAMPLES:
-        return tuple(Linear(weights=dict.fromkeys(cues, 0.0)) for cues in conditions)
+        return tuple(Linear(weights=dict.fromkeys(features, 0.0)) for features in conditions)
 
     def loss(*scores: Tensor) -> Tensor:
         right = torch.nn.functional.logsigmoid(torch.stack(scores)[:, counted]).sum(0)
-        return -torch.where(excess[counted] < 1, right, (1e-12 - right.expm1()).log()).sum()
+        return -torch.where(is_right[counted], right, (1e-12 - right.expm1()).log()).sum()
 
     return _fit_linear(conditions, counted, loss)
 
 
-def _fit_linear(groups: list[Cues], counted: Tensor, loss: Callable[..., Tensor]) -> tuple[Linear, ...]:
-    """For each group of cues, the bias and the weights, none negative, whose scores have the least loss.
+def _fit_linear(groups: list[Features], counted: Tensor, loss: Callable[..., Tensor]) -> tuple[Linear, ...]:
+    """For each group of features, the bias and the weights, none negative, whose scores have the least loss.
 
     There is a ridge on the standardised weights. A weak one on the bias keeps a condition from always holding.
     """
-    tables = [torch.stack(list(cues.values()), dim=-1).double() for cues in groups]
+    tables = [torch.tensor(np.stack(list(features.values()), axis=-1)) for features in groups]
     means, spreads = [it[counted].mean(0) for it in tables], [it[counted].std(0) + 1e-3 for it in tables]
     tables = [(table - mean) / spread for table, mean, spread in zip(tables, means, spreads, strict=True)]
-    sizes = [len(cues) + 1 for cues in groups]
+    sizes = [len(features) + 1 for features in groups]
 
     def total(parameters: Tensor) -> Tensor:
         parts = parameters.split(sizes)
@@ -135,10 +136,12 @@ def _fit_linear(groups: list[Cues], counted: Tensor, loss: Callable[..., Tensor]
 
     bounds = [(0 if index else None, None) for size in sizes for index in range(size)]
     models, fitted = [], _minimise(total, np.zeros(sum(sizes)), bounds).split(sizes)
-    for cues, part, mean, spread in zip(groups, fitted, means, spreads, strict=True):
+    for features, part, mean, spread in zip(groups, fitted, means, spreads, strict=True):
         weights = part[1:] / spread
-        kept = {name: _rounded(weight) for name, weight in zip(cues, weights.tolist(), strict=True) if weight > 0}
-        models.append(Linear(weights=kept or dict.fromkeys(cues, 0.0), bias=_rounded(float(part[0] - weights @ mean))))
+        kept = {name: _rounded(weight) for name, weight in zip(features, weights.tolist(), strict=True) if weight > 0}
+        models.append(
+            Linear(weights=kept or dict.fromkeys(features, 0.0), bias=_rounded(float(part[0] - weights @ mean)))
+        )
     return tuple(models)
 
 

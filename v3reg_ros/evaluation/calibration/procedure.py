@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from v3reg_ros.evaluation.calibration import fitting
 from v3reg_ros.evaluation.calibration.records import Records, join, select
@@ -69,7 +68,7 @@ def left_out(scenes: Scenes, min_confidence: float) -> dict[str, dict[str, Rate]
             _Judge.fit(scenes.without(names), min_confidence).weigh(join(map(everything.__getitem__, names)))
             for names in parts
         ]
-        confidence, excess, squares = (torch.cat(column) for column in zip(*outcomes, strict=True))
+        confidence, excess, squares = (np.concatenate(column) for column in zip(*outcomes, strict=True))
         accepted, right = confidence >= min_confidence, excess < 1
         rows[row] = {
             "recall": Rate.of(right),
@@ -91,15 +90,18 @@ class _Judge:
         exact, ranked = join(scenes.generated.values()), scenes.generated | scenes.training
         final = fitting.fit_ranking(join(ranked.values()), "final")
         confidence = fitting.fit_confidence(join((ranked | scenes.checking).values()), final)
-        cues, excess, best = fitting.winners(exact, final)
-        belief = confidence_of(cues, confidence) * (excess < 1)
+        features, excess, best = fitting.winners(exact, final)
+        belief = confidence_of(features, confidence) * (excess < 1)
         # Where hardly any pose is accepted, the most confident right ones stand in.
         count = max(int((belief >= min_confidence).sum()), min(_FEWEST_PAIRS, int((excess < 1).sum())), 1)
-        accepted = belief.topk(count).indices
+        accepted = np.argsort(-belief)[:count]
         return cls(final, confidence, fitting.fit_noise(select(exact, accepted), best[accepted]))
 
-    def weigh(self, records: Records) -> tuple[Tensor, Tensor, Tensor]:
+    def weigh(self, records: Records) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each pair's confidence, excess and squared Mahalanobis error."""
-        cues, excess, best = fitting.winners(records, self.final)
-        noise = torch.tensor(list(self.noise.model_dump().values()))
-        return confidence_of(cues, self.confidence), excess, fitting.mahalanobis(records, best, noise)[0]
+        features, excess, best = fitting.winners(records, self.final)
+        return (
+            confidence_of(features, self.confidence),
+            excess,
+            fitting.mahalanobis(records, best, self.noise.values)[0],
+        )

@@ -6,24 +6,22 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
-import torch
 from scipy.spatial.transform import Rotation
-from torch import Tensor
 
 from v3reg_ros.evaluation.calibration.trials import ELSEWHERE, Trial
-from v3reg_ros.geometry.batched import apply, inverse
-from v3reg_ros.geometry.se3 import invert
-from v3reg_ros.pose.cues import Cues
+from v3reg_ros.geometry.se3 import apply, invert
+from v3reg_ros.pose.features import Features
+from v3reg_ros.pose.hypotheses import signatures
 from v3reg_ros.pose.judgement import apartness
 from v3reg_ros.pose.pair import KINDS, Pair
 from v3reg_ros.pose.search import inspect
 from v3reg_ros.registrar import Registrar
 from v3reg_ros.runtime.stopwatch import Stopwatch
 
-# One row a pair, by "step/cue", with poses along the second axis. A pose that is only padding has excess NaN.
-Records = dict[str, Tensor]
+# One row a pair, by "step/feature", with poses along the second axis. A pose that is only padding has excess NaN.
+Records = dict[str, np.ndarray]
 
-FORMAT = "v3reg_ros.calibration_records.1"
+FORMAT = "v3reg_ros.calibration_records.2"
 # The RMSE, in metres, under which a pose is right. Outdoors it stands for 0.6 m at the sensor.
 _RIGHT = {False: 0.2, True: 0.8}
 
@@ -41,33 +39,32 @@ def record(registrar: Registrar, trial: Trial, outdoor: bool) -> Records:
                 continue
             limit = _RIGHT[outdoor] * min(1.0, 1.5 * pair.voxel / registrar.config.surface.voxel)
             limit = 1e-9 if listed.band == ELSEWHERE else limit
-            rows.append(_search(registrar, pair, torch.from_numpy(truth).float(), limit))
+            rows.append(_search(registrar, pair, truth, limit))
     return join({name: values[None] for name, values in row.items()} for row in rows)
 
 
-def _search(registrar: Registrar, pair: Pair, truth: Tensor, limit: float) -> Records:
+def _search(registrar: Registrar, pair: Pair, truth: np.ndarray, limit: float) -> Records:
     fitted = registrar.estimator.coefficients(pair)
     row: Records = {}
-    points = pair.source.points[::8]
 
-    def rank(step: str, T: Tensor, cues: Cues) -> Tensor:
-        excess = (apply(T, points) - apply(truth, points)).square().sum(-1).mean(-1).sqrt() / limit
-        for name, values in {**cues, "excess": excess}.items():
+    def rank(step: str, T: np.ndarray, features: Features) -> np.ndarray:
+        excess = np.linalg.norm(signatures(T - truth, pair.source.extent), axis=1) / limit
+        for name, values in {**features, "excess": excess}.items():
             row.setdefault(f"{step}/{name}", values)
-        return getattr(fitted, step)(cues)
+        return getattr(fitted, step)(features)
 
-    found, _ = registrar.estimator.search(pair, None, Stopwatch(registrar.device), rank)
+    found = registrar.estimator.estimate(pair, None, Stopwatch(), rank).candidates
     inspected = [inspect(found, index, pair) for index in range(len(found.T))]
-    rank("final", found.T, found.cues | {name: torch.stack([it[name] for it in inspected]) for name in inspected[0]})
-    error, centre = truth @ inverse(found.T), found.uncertainty.centre
-    turn = Rotation.from_matrix(error[:, :3, :3].numpy()).as_rotvec().astype(np.float32)
+    rank("final", found.T, found.features | {name: np.stack([it[name] for it in inspected]) for name in inspected[0]})
+    error, centre = truth @ invert(found.T), found.uncertainty.centre
+    turn = Rotation.from_matrix(error[:, :3, :3]).as_rotvec()
     return row | {
-        "pair/kind": torch.tensor([float(KINDS.index(pair.kind))]),
-        "pair/voxel": torch.tensor([pair.voxel]),
+        "pair/kind": np.array([float(KINDS.index(pair.kind))]),
+        "pair/voxel": np.array([pair.voxel]),
         "pose/apart": apartness(found.T, pair, registrar.estimator.voxel),
-        "pose/twist": torch.cat([apply(error, centre[:, None])[:, 0] - centre, centre.new_tensor(turn)], dim=1),
+        "pose/twist": np.hstack([apply(error, centre[:, None])[:, 0] - centre, turn]),
         "pose/shape": found.uncertainty.shape,
-        "pose/area": found.evidence.upright,
+        "pose/area": found.evidence.contact["upright"],
     }
 
 
@@ -78,20 +75,22 @@ def join(parts: Iterable[Records]) -> Records:
         for name, values in part.items():
             columns[name].append(values)
     joined = {}
-    for name, tensors in columns.items():
-        shape = np.max([tensor.shape for tensor in tensors], axis=0)
-        gaps = ([side for gap in (shape - tensor.shape)[:0:-1] for side in (0, int(gap))] for tensor in tensors)
-        padded = (torch.nn.functional.pad(it, gap, value=torch.nan) for it, gap in zip(tensors, gaps, strict=True))
-        joined[name] = torch.cat(list(padded))
+    for name, arrays in columns.items():
+        shape = np.max([array.shape[1:] for array in arrays], axis=0)
+        gaps = ([(0, 0), *((0, gap) for gap in shape - array.shape[1:])] for array in arrays)
+        padded = (np.pad(array, gap, constant_values=np.nan) for array, gap in zip(arrays, gaps, strict=True))
+        joined[name] = np.concatenate(list(padded))
     return joined
 
 
-def select(records: Records, rows: Tensor) -> Records:
+def select(records: Records, rows: np.ndarray) -> Records:
     return {name: values[rows] for name, values in records.items()}
 
 
-def step_of(records: Records, step: str) -> tuple[Cues, Tensor]:
-    """The cues (pairs, poses) of one step of the search, 0 on padding, and each pose's excess."""
-    cues = {name.removeprefix(f"{step}/"): values for name, values in records.items() if name.startswith(f"{step}/")}
-    excess = cues.pop("excess")
-    return {name: values.nan_to_num() for name, values in cues.items()}, excess
+def step_of(records: Records, step: str) -> tuple[Features, np.ndarray]:
+    """The features (pairs, poses) of one step of the search, 0 on padding, and each pose's excess."""
+    features = {
+        name.removeprefix(f"{step}/"): values for name, values in records.items() if name.startswith(f"{step}/")
+    }
+    excess = features.pop("excess")
+    return {name: np.nan_to_num(values) for name, values in features.items()}, excess
