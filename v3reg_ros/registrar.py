@@ -148,7 +148,7 @@ class Registrar:
         )
         similarity = Similarity(said.similarity.numpy(), a, b, float(said.sharpness))
         arrays = first, second, found.scores.numpy(), found.patches.numpy(), said.poses.double().numpy()
-        return Pair(source.scene, target.scene.as_target, *arrays, similarity)
+        return Pair(source.scene, target.scene.as_target, *arrays, said.similar_places.numpy(), similarity)
 
     def _example(self) -> Frame:
         """A wavy wall, with more points than the budget so that its voxel has to be fitted."""

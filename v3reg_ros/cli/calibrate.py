@@ -40,14 +40,14 @@ def run(args: argparse.Namespace) -> int:
     from v3reg_ros.pose.pair import KINDS
     from v3reg_ros.registrar import Registrar
     from v3reg_ros.runtime.outputs import written_whole
-    from v3reg_ros.runtime.threads import own_process
+    from v3reg_ros.runtime.threads import keep_freed_memory
 
     if args.scenes < 4:
         raise ValueError(f"--scenes is {args.scenes}: give at least 4")
     for paths in args.train + args.check:
         if len(paths) > 2 or not all(path.exists() for path in paths):
             raise ValueError(f"{' '.join(map(str, paths))} is not a recording's folder and, at most, its pair list")
-    own_process()
+    keep_freed_memory()
     registrar = Registrar.from_preset(args.preset, weights=args.weights)
     outdoor, threshold = not registrar.config.surface.match_ground, registrar.config.pose.min_confidence
     scenes = Scenes({}, {}, {})

@@ -37,8 +37,8 @@ def parse_setting(setting: str) -> tuple[str, Any]:
 def load_registrar(args: argparse.Namespace, preset: str, settings: dict[str, Any] | None = None) -> Registrar:
     """The command line's choices, over a preset and settings that suit the task."""
     from v3reg_ros.registrar import Registrar
-    from v3reg_ros.runtime.threads import own_process
+    from v3reg_ros.runtime.threads import keep_freed_memory
 
-    own_process()
+    keep_freed_memory()
     overrides = (settings or {}) | dict(map(parse_setting, args.set))
     return Registrar.from_preset(args.preset or preset, args.device, args.weights, args.backbone_path, overrides)

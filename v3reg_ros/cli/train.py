@@ -46,11 +46,11 @@ def run(args: argparse.Namespace) -> int:
 
     from v3reg_ros.config import load_config, locate_weights
     from v3reg_ros.model.backbone import Backbone, locate_backbone
-    from v3reg_ros.runtime.threads import own_process
+    from v3reg_ros.runtime.threads import keep_freed_memory
     from v3reg_ros.training.config import Recipe
     from v3reg_ros.training.trainer import WEIGHTS, Trainer, best_validation
 
-    own_process()
+    keep_freed_memory()
     # Unlikely matches give subnormal gradients, which cost a CPU a tenth of each step.
     torch.set_flush_denormal(True)
     recipe = load_config(args.preset, dict(map(parse_setting, args.set)), Recipe)

@@ -35,10 +35,10 @@ def angle_histograms(cloud: Floats2, distances: Floats2, indices: Ints2, radius:
     for i in range(len(cloud)):
         inside, n = within(distances, i, _REACH * radius), at(cloud, i, 3)
         for j in range(inside):
-            line = line_to(at(cloud, i), at(cloud, indices[i, j]), distances[i, j], radius)
-            m = at(cloud, indices[i, j], 3)
+            other = np.uint32(indices[i, j])
+            line, m = line_to(at(cloud, i), at(cloud, other), distances[i, j], radius), at(cloud, other, 3)
             rise, facing = dot(line, n), dot(n, m)
-            across = 1 / math.sqrt(max(1 - rise**2, 1e-6))
+            across = 1 / np.sqrt(max(1 - rise**2, 1e-6))
             angles[0, j], angles[1, j] = rise, dot(cross(line, n), m) * across
             angles[2, j] = atan2((dot(line, m) - rise * facing) * across, facing) / math.pi
         for j in range(inside):
@@ -57,8 +57,9 @@ def neighbour_means(values: Floats2, distances: Floats2, indices: Ints2, radius:
     for i in range(len(values)):
         inside = within(distances, i, _REACH * radius)
         for j in range(inside):
+            other, share = np.uint32(indices[i, j]), np.float32(1 / inside)
             for c in range(3 * BINS):
-                means[i, c] += values[indices[i, j], c] * np.float32(1 / inside)
+                means[i, c] += share * values[other, c]
     return means
 
 

@@ -1,7 +1,6 @@
 """How much each neighbour counts at each of KPConv's kernel points (Thomas et al. 2019). None of it is learned."""
 
 import itertools
-import math
 
 import numpy as np
 
@@ -41,16 +40,17 @@ def influences(
             elif axes == 1:
                 put(x[j], (1.6 * distance - 0.8, rise, dot(line, at(cloud, indices[q, j], 3))))
             else:
-                put(x[j], (1.4 * math.sqrt(max(1 - climb**2, 0)) * distance - 0.7, climb * distance, rise * distance))
+                put(x[j], (1.4 * np.sqrt(max(1 - climb**2, 0)) * distance - 0.7, climb * distance, rise * distance))
         share = np.float32(1 / (KERNEL_REACH * max(inside, 1)))
         for j in range(inside):
             a, b, c = at(x, j)
             for k in range(16):
-                gap = math.sqrt((a - kernel[0, k]) ** 2 + (b - kernel[1, k]) ** 2 + (c - kernel[2, k]) ** 2)
+                gap = np.sqrt((a - kernel[0, k]) ** 2 + (b - kernel[1, k]) ** 2 + (c - kernel[2, k]) ** 2)
                 weights[j, k] = (np.float32(KERNEL_REACH) - gap) * share
         for k in range(len(KERNEL)):
             starts[q * len(KERNEL) + k] = entries
             for j in range(inside):
-                columns[entries], values[entries] = indices[q, j], weights[j, k]
-                entries += np.uint64(weights[j, k] > 0)
+                weight = weights[j, k]
+                columns[entries], values[entries] = indices[q, j], weight
+                entries += np.uint64(weight > 0)
     return starts, columns[:entries], values[:entries]

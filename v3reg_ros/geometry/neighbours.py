@@ -1,12 +1,12 @@
 """Neighbour search: exact for a cloud's own structure, and by table look-up for many poses."""
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from v3reg_ros.geometry.vectors import Vector, at, dot, scale
-from v3reg_ros.geometry.voxels import EMPTY, hash_table
+from v3reg_ros.geometry.voxels import EMPTY, slots_for
 from v3reg_ros.runtime.kernels import Floats2, inlined, kernel
 
 _BLOCK = 32
@@ -29,7 +29,10 @@ def nearest(queries: Floats2, points: Floats2, k: int) -> Neighbours:
     """
     k = min(k, len(points))
     distances, found = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
-    own_boxes, boxes = _boxes(queries), _boxes(points)
+    own_boxes = np.empty((6, -(-len(queries) // _BLOCK)), np.float32)
+    _boxes(queries, own_boxes)
+    boxes = np.empty((6, -(-len(points) // _BLOCK)), np.float32)
+    _boxes(points, boxes)
     block, gaps = np.empty((3, _BLOCK), np.float32), np.empty(boxes.shape[1], np.float32)
     # Row k holds the candidate, which sinks to its place in every query's sorted column at once.
     squares, indices = np.empty((k + 1, _BLOCK), np.float32), np.zeros((k + 1, _BLOCK), np.int32)
@@ -44,15 +47,17 @@ def nearest(queries: Floats2, points: Floats2, k: int) -> Neighbours:
                 # Among boxes that touch, the most alike comes first.
                 gaps[b] += np.float32(1e-9) * (boxes[axis, b] + boxes[axis + 3, b] - low - high) ** 2
         for _ in range(len(gaps)):
-            b = gaps.argmin()
-            if gaps[b] >= squares[k - 1].max():
+            b, furthest = gaps.argmin(), np.float32(0)
+            for q in range(_BLOCK):
+                furthest = max(furthest, squares[k - 1, q])
+            if gaps[b] >= furthest:
                 break
             gaps[b] = np.inf
             for j in range(b * _BLOCK, min((b + 1) * _BLOCK, len(points))):
                 _insert(at(points, j), j, block, squares, indices, k)
         for q in range(min(_BLOCK, len(queries) - first)):
             for rank in range(k):
-                distances[first + q, rank], found[first + q, rank] = math.sqrt(squares[rank, q]), indices[rank, q]
+                distances[first + q, rank], found[first + q, rank] = np.sqrt(squares[rank, q]), indices[rank, q]
     return Neighbours(distances, found)
 
 
@@ -72,15 +77,14 @@ def _insert(p: Vector, index: int, block: np.ndarray, squares: np.ndarray, indic
 
 
 @inlined
-def _boxes(points: np.ndarray) -> np.ndarray:
-    """(6, blocks) the low corner of each block's bounding box, then the high one."""
-    boxes = np.empty((6, -(-len(points) // _BLOCK)), np.float32)
-    boxes[:3], boxes[3:] = np.inf, -np.inf
-    for i in range(len(points)):
+def _boxes(points: np.ndarray, boxes: np.ndarray) -> None:
+    """Fill (6, blocks) with the low corner of each block's bounding box, then the high one."""
+    for block in range(boxes.shape[1]):
         for axis in range(3):
-            boxes[axis, i // _BLOCK] = min(boxes[axis, i // _BLOCK], points[i, axis])
-            boxes[axis + 3, i // _BLOCK] = max(boxes[axis + 3, i // _BLOCK], points[i, axis])
-    return boxes
+            low = high = points[block * _BLOCK, axis]
+            for i in range(block * _BLOCK, min((block + 1) * _BLOCK, len(points))):
+                low, high = min(low, points[i, axis]), max(high, points[i, axis])
+            boxes[axis, block], boxes[axis + 3, block] = low, high
 
 
 # A hashed grid that holds, for each cell on or beside a surface, the index of the point nearest its centre.
@@ -90,7 +94,7 @@ NearestField = Annotated[np.ndarray, 1, np.int32]
 @kernel
 def nearest_field(points: Floats2, cell: float) -> np.ndarray:
     """points: (N, 3), about one to a cell."""
-    field = hash_table(_SLOTS_PER_POINT // 2 * len(points))
+    field = np.full(slots_for(_SLOTS_PER_POINT // 2 * len(points)), EMPTY, np.int32)
     squares = np.full(len(field), np.inf, np.float32)
     for i in range(len(points)):
         x, y, z = scale(at(points, i), np.float32(1 / cell))
@@ -105,13 +109,13 @@ def nearest_field(points: Floats2, cell: float) -> np.ndarray:
 
 
 @inlined
-def look_up(field: np.ndarray, cell: float, position: Vector) -> int:
-    """A point near the position, or EMPTY. Far from the surface it may be any point, so callers check the distance."""
+def slot_at(field: np.ndarray, cell: float, position: Vector) -> np.uint32:
+    """Where a field holds a point near the position, or EMPTY. Far from the surface it may hold any point."""
     x, y, z = scale(position, np.float32(1 / cell))
-    return field[_slot(math.floor(x), math.floor(y), math.floor(z), field)] if len(field) else EMPTY
+    return _slot(np.int32(np.floor(x)), np.int32(np.floor(y)), np.int32(np.floor(z)), field)
 
 
 @inlined
-def _slot(x: int, y: int, z: int, field: np.ndarray) -> np.uint64:
+def _slot(x: Any, y: Any, z: Any, field: np.ndarray) -> np.uint32:
     # Cells that share a slot are at least some hundred steps apart.
-    return np.uint64(x + 7919 * y + 611_953 * z & len(field) - 1)
+    return np.uint32(x + 7919 * y + 611_953 * z & len(field) - 1)

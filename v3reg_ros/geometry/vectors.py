@@ -23,6 +23,12 @@ def at(table: np.ndarray, row: int, column: int = 0) -> Vector:
 
 
 @inlined
+def column(table: np.ndarray, index: int, row: int = 0) -> Vector:
+    """Loops over vectors that are stored as columns are vectorised."""
+    return table[row, index], table[row + 1, index], table[row + 2, index]
+
+
+@inlined
 def put(values: np.ndarray, v: Vector) -> None:
     values[0], values[1], values[2] = v
 
@@ -54,7 +60,7 @@ def cross(a: Vector, b: Vector) -> Vector:
 
 @inlined
 def norm(a: Vector) -> Any:
-    return math.sqrt(dot(a, a))
+    return np.sqrt(dot(a, a))
 
 
 @inlined

@@ -13,7 +13,7 @@ EMPTY = -1
 
 @inlined
 def _every_third_bit(coordinate: float) -> int:
-    bits = (math.floor(coordinate) + (1 << 20)) & 0x1FFFFF
+    bits = (int(np.floor(coordinate)) + (1 << 20)) & 0x1FFFFF
     bits = (bits | bits << 32) & 0x1F00000000FFFF
     bits = (bits | bits << 16) & 0x1F0000FF0000FF
     bits = (bits | bits << 8) & 0x100F00F00F00F00F
@@ -32,12 +32,12 @@ def voxel_keys(points: Reals2, size: float) -> np.ndarray:
 
 
 @inlined
-def hash_table(entries: int) -> np.ndarray:
-    """Empty slots, a power of two of them and at least twice the entries."""
+def slots_for(entries: int) -> int:
+    """The size of a hash table: a power of two, and at least twice the entries."""
     slots = 2
     while slots < 2 * entries:
         slots *= 2
-    return np.full(slots, EMPTY, np.int32)
+    return slots
 
 
 @inlined
@@ -52,7 +52,8 @@ def slot_of(key: int, table: np.ndarray, keys: np.ndarray) -> int:
 @kernel
 def group(keys: Ints) -> tuple[np.ndarray, np.ndarray]:
     """The distinct keys (M,) as they first occur, and the index (N,) of each of the keys (N,) among them."""
-    table, distinct, index, count = hash_table(len(keys)), np.empty_like(keys), np.empty_like(keys), 0
+    table = np.full(slots_for(len(keys)), EMPTY, np.int32)
+    distinct, index, count = np.empty_like(keys), np.empty_like(keys), 0
     for i in range(len(keys)):
         slot = slot_of(keys[i], table, distinct)
         if table[slot] == EMPTY:

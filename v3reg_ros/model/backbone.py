@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
 from safetensors.torch import load_file
+from timm.models.vision_transformer import Attention, Mlp, VisionTransformer
 from torch import Tensor, nn
 
 from v3reg_ros.model.config import VisionConfig
@@ -86,11 +88,15 @@ class Backbone(nn.Module):
     def quicken(self) -> Backbone:
         """Turn to the quickest arithmetic on its device, for good: it can then be neither trained nor saved."""
         device = self.vit.patch_embed.proj.weight.device
+        self.to(quickest_dtype(device))
+        if isinstance(self.vit, VisionTransformer):
+            _keep_position_embedding(self.vit)
         if device.type == "cpu" and quickest_dtype(device) == torch.bfloat16:
-            # PyTorch's fused attention is the slower one there.
             for block in self.vit.blocks:
+                # PyTorch's fused attention is the slower one there.
                 block.attn.fused_attn = False
-        return self.to(quickest_dtype(device))
+                _pack(block, self.budget)
+        return self
 
     def forget_position_bias(self) -> None:
         """For when the weights have changed."""
@@ -98,11 +104,39 @@ class Backbone(nn.Module):
 
     def _tokens(self, image: Tensor) -> Tensor:
         weight = self.vit.patch_embed.proj.weight
-        pixels = image.to(weight.device) / 255
-        mean, std = (pixels.new_tensor(self.vit.pretrained_cfg[key]) for key in ("mean", "std"))
-        batch = ((pixels - mean) / std).permute(2, 0, 1)[None].to(weight.dtype)
-        (tokens,) = self.vit.forward_intermediates(batch, indices=1, norm=True, intermediates_only=True)
-        return tokens[0].permute(1, 2, 0).float()
+        pixels = image.to(weight.device).permute(2, 0, 1).contiguous()[None].float()
+        mean, std = (255 * pixels.new_tensor(self.vit.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+        batch = pixels.sub_(mean).div_(std).to(weight.dtype)
+        (tokens,) = self.vit.forward_intermediates(
+            batch, indices=1, norm=True, output_fmt="NLC", intermediates_only=True
+        )
+        return tokens[0].unflatten(0, (image.shape[0] // self.patch, -1)).float()
+
+
+class _Packed(nn.Module):
+    """A linear layer whose weights are already in oneDNN's layout, and the GELU after it if it has one."""
+
+    def __init__(self, layer: nn.Linear, rows: int, gelu: bool = False) -> None:
+        super().__init__()
+        self.packed, self.bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight, rows), layer.bias
+        self.activation = ("gelu", [], "none") if gelu else ("none", [], "")
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, *self.activation)
+
+
+def _pack(block: Any, rows: int) -> None:
+    if isinstance(mlp := block.mlp, Mlp) and isinstance(mlp.act, nn.GELU):
+        mlp.fc1, mlp.act, mlp.fc2 = _Packed(mlp.fc1, rows, gelu=True), nn.Identity(), _Packed(mlp.fc2, rows)
+    if isinstance(block.attn, Attention):
+        block.attn.qkv, block.attn.proj = _Packed(block.attn.qkv, rows), _Packed(block.attn.proj, rows)
+
+
+def _keep_position_embedding(vit: Any) -> None:
+    """timm resamples it for every image. What it adds to the patches is the same for all images of one size."""
+    resample = vit._pos_embed
+    added = cache(lambda shape: resample(vit.patch_embed.proj.weight.new_zeros(shape)))
+    vit._pos_embed = lambda x: nn.functional.pad(x.flatten(1, 2), (0, 0, vit.num_prefix_tokens, 0)) + added(x.shape)
 
 
 def _load_vit(config: VisionConfig, weights: Path) -> Any:

@@ -23,6 +23,7 @@ from v3reg_ros.model.transformer import Layout, Positions, Transformer
 from v3reg_ros.runtime.threads import both
 
 _FIRST_POSE_MATCHES = 128
+_SIMILAR_PLACES = 14
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,14 @@ class Features:
 class Comparison:
     """All that the network says of a pair. poses: (H, 4, 4) by LGR. similarity: the places' `relative_similarity`.
 
+    similar_places: (G, n) for each of the source's places, the target's that are most like it.
     keys: both frames' points'. Their product times `sharpness`, plus their odds, is the log odds of a match.
     """
 
     matches: Matches
     poses: Tensor
     similarity: Tensor
+    similar_places: Tensor
     keys: tuple[Keys, Keys]
     sharpness: Tensor
 
@@ -175,17 +178,20 @@ class V3Reg(nn.Module):
 
     def match(self, source: Features, target: Features) -> Comparison:
         fused, fine = self.fuse(source, target)
-        found, similarity = both(
-            lambda: self.matcher(self.attend(source, target, fused), fine, (source.patches, target.patches)),
-            lambda: relative_similarity(
-                self.matcher.fine.scores(fine[0].take(source.centres), fine[1].take(target.centres))
-            ),
+
+        def places() -> tuple[Tensor, Tensor]:
+            odds = self.matcher.fine.scores(fine[0].take(source.centres), fine[1].take(target.centres))
+            table = relative_similarity(odds)
+            return table, table[:-1, :-1].topk(min(_SIMILAR_PLACES, len(target.centres)), sorted=False).indices
+
+        found, similar = both(
+            lambda: self.matcher(self.attend(source, target, fused), fine, (source.patches, target.patches)), places
         )
         poses = source.points.new_zeros(0, 4, 4)
         if count := self.config.matching.local_poses:
             matched = gather(source.points, found.source), gather(target.points, found.target), found.scores
             poses = refit(local_poses(*matched, found.patches, count), *matched, 2 * max(source.voxel, target.voxel), 1)
-        return Comparison(found, poses, similarity, fine, self.matcher.fine.log_sharpness.exp())
+        return Comparison(found, poses, *similar, fine, self.matcher.fine.log_sharpness.exp())
 
     def _gated(self, frame: Features, T: Tensor, other: Features) -> tuple[Tensor, Keys]:
         with torch.autocast(frame.points.device.type, enabled=False):

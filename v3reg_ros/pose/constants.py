@@ -13,7 +13,6 @@ DECISIVE = 0.8  # once a pose has this share of the best matches, any other has 
 VOTE_FACING = 0.85  # cosine between a match's normals, under a rotation, for it to vote
 VOTE_CELL, REMATCH_CELL = 3.5, 2.5  # the bins of translation
 VOTING_MATCHES, MATCH_VOTE = 1200, 0.7  # the best matches vote beside the similar places, with this weight
-SIMILAR_PLACES = 14  # that each place votes with
 REMATCHED_ROTATIONS = 3
 
 # Choosing

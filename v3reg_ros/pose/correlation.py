@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from v3reg_ros.geometry.neighbours import look_up
+from v3reg_ros.geometry.neighbours import slot_at
 from v3reg_ros.geometry.projection import Projector, locate, projected
 from v3reg_ros.geometry.range_map import ranges_at
 from v3reg_ros.geometry.se3 import transform_points
@@ -65,7 +65,7 @@ def _flat_places(
     axes, corners = np.zeros((len(shared), 2, 3), np.float32), np.zeros((len(shared), 4, 3), np.float32)
     for k, i in enumerate(shared):
         p, normal, a = at(own.points, i), at(own.normals, i), own.shades[i]
-        j = look_up(other.field, other.spacing, move(rows, p))
+        j = other.field[slot_at(other.field, other.spacing, move(rows, p))]
         if j == EMPTY or a.centrality * other.shades[j].centrality == 0:
             continue
         b, along = other.shades[j], unit(cross(normal, add(vector(a.gradient), (1e-6, 1e-6, 1e-6))))
@@ -76,7 +76,7 @@ def _flat_places(
         for index, (u, v) in enumerate(((1, 1), (1, -1), (-1, -1), (-1, 1))):
             corner = add(p, add(scale(along, u * voxel), scale(cross(normal, along), v * voxel)))
             put(corners[k, index], corner)
-            beside = look_up(around.field, around.spacing, move(rows, corner))
+            beside = around.field[slot_at(around.field, around.spacing, move(rows, corner))]
             busy[k] *= beside != EMPTY and dot(at(around.normals, beside), at(other.normals, j)) > _FLAT
     return busy, axes, corners
 

@@ -56,7 +56,8 @@ class Similarity(NamedTuple):
 @dataclass(frozen=True)
 class Pair:
     """first, second: (M, 6) the matched points with normals, best first. scores, patches: (M,).
-    local_poses: (H, 4, 4) from single patches. While tracking, all of these are empty.
+    local_poses: (H, 4, 4) from single patches. similar_places: (G, n) the target's places that are most like each
+    of the source's. While tracking, all of these are empty.
     """
 
     source: Scene
@@ -66,6 +67,7 @@ class Pair:
     scores: np.ndarray
     patches: np.ndarray
     local_poses: np.ndarray
+    similar_places: np.ndarray
     similarity: Similarity
 
     @classmethod
@@ -73,7 +75,7 @@ class Pair:
         none, indices = np.zeros((0, 6), np.float32), np.zeros(0, np.int64)
         blank = Description(Places(*[indices] * 4), none, none[:, 0])
         similarity = Similarity(none, blank, blank, 0.0)
-        return cls(source, target.as_target, none, none, none[:, 0], indices, np.zeros((0, 4, 4)), similarity)
+        return cls(source, target.as_target, none, none, none[:, 0], indices, np.zeros((0, 4, 4)), indices, similarity)
 
     @property
     def voxel(self) -> float:

@@ -15,6 +15,7 @@ from v3reg_ros.geometry.vectors import (
     Vector,
     add,
     at,
+    column,
     cross,
     dot,
     move,
@@ -27,9 +28,8 @@ from v3reg_ros.geometry.vectors import (
     unit,
     vector,
 )
-from v3reg_ros.geometry.voxels import EMPTY
 from v3reg_ros.pose.manhattan import Directions, alignment
-from v3reg_ros.pose.scene import Layer, partner, spread
+from v3reg_ros.pose.scene import Layer, fill_sample, meet, spread
 from v3reg_ros.runtime.kernels import Doubles3, Ints2, inlined, kernel
 
 
@@ -46,18 +46,16 @@ class Problem(NamedTuple):
 @kernel
 def near_overlap(T: Doubles3, source: Layer, target: Layer, candidates: int, count: int) -> np.ndarray:
     """(H, count) for each pose, source points spread over where it meets the target. Some may come twice."""
-    candidates, (points, theirs, field) = (
-        min(candidates, len(source.points)),
-        (source.points, target.points, target.field),
-    )
-    chosen, near = np.empty((len(T), count), np.int64), np.empty(candidates + 1, np.int64)
+    size, candidates = len(source.points), min(candidates, len(source.points))
+    sample, met = np.empty((3, candidates), np.float32), np.empty((2, candidates), np.uint32)
+    chosen = np.empty((len(T), count), np.int64)
+    fill_sample(sample, source.points)
     for h in range(len(T)):
-        rows, found = rows_of(T[h]), 0
-        for rank in range(candidates):
-            near[found] = i = spread(rank, candidates, len(points))
-            found += partner(theirs, field, target.spacing, move(rows, at(points, i)), 3.0) != EMPTY
-        for rank in range(count):
-            chosen[h, rank] = near[spread(rank, count, found)] if found else spread(rank, count, len(points))
+        found = meet(rows_of(T[h]), sample, target, 3.0, met)
+        for k in range(count):
+            chosen[h, k] = (
+                spread(met[0, spread(k, count, found)], candidates, size) if found else spread(k, count, size)
+            )
     return chosen
 
 
@@ -70,13 +68,23 @@ def refine(
     Returns them, and if `informed` what an average point says about each (H, 6, 6), and the overlaps' centres (H, 3).
     """
     T, information, centres = start.copy(), np.zeros((len(start), 6, 6)), np.zeros((len(start), 3))
-    jacobians, system = np.empty((2, 7, 2 * chosen.shape[1]), np.float32), np.empty((6, 7))
+    count, system = chosen.shape[1], np.empty((6, 7))
+    sample, met, J = (
+        np.empty((3, count), np.float32),
+        np.empty((2, count), np.uint32),
+        np.empty((2, 7, 2 * count), np.float32),
+    )
     for h in range(len(T)):
+        for k in range(count):
+            sample[0, k], sample[1, k], sample[2, k] = at(problem.source.points, chosen[h, k])
         step = 0
         while step < steps + informed:
             last = step == steps
             scale_ = c.LAST_SCALE if last else first_scale + (c.LAST_SCALE - first_scale) * step / max(1, steps - 1)
-            centre = _from_points(system, T[h], problem, chosen[h], scale_, last, jacobians)
+            meetings = meet(rows_of(T[h]), sample, problem.target, 2.0, met)
+            for k in range(meetings):
+                met[0, k] = chosen[h, met[0, k]]
+            centre = _from_points(system, T[h], problem, met, meetings, scale_, last, J)
             _from_planes(system, T[h], problem, c.DIRECTION_NOISE * scale_, c.DIRECTION_WEIGHT * chosen.shape[1])
             step += 1
             if last:
@@ -97,41 +105,36 @@ def refine(
 
 @inlined
 def _from_points(
-    system: np.ndarray, T: np.ndarray, problem: Problem, chosen: np.ndarray, scale_: float, crossed: bool, J: np.ndarray
+    system: np.ndarray,
+    T: np.ndarray,
+    problem: Problem,
+    met: np.ndarray,
+    meetings: int,
+    scale_: float,
+    crossed: bool,
+    J: np.ndarray,
 ) -> Vector:
     """Set the system (6, 7) to J^T W [J r], for each point's gap and change of intensity. Returns the centre.
 
     crossed: each frame supplies one of the two Jacobians. Noise in normals and gradients would pass for information
     along a blank wall, but it is independent in the two frames, and so cancels.
     """
-    a, b, rows = problem.source, problem.target, rows_of(T)
-    points, normals, shades, their_points, their_normals, their_shades = (
-        a.points,
-        a.normals,
-        a.shades,
-        b.points,
-        b.normals,
-        b.shades,
-    )
-    field, partners, total, count = b.field, np.empty(len(chosen), np.int64), (0.0, 0.0, 0.0), 0
-    for k in range(len(chosen)):
-        p = move(rows, at(points, chosen[k]))
-        j = partner(their_points, field, b.spacing, p, 2.0)
-        usable = j != EMPTY and dot(rotate(rows, at(normals, chosen[k])), at(their_normals, j)) > c.FACING
-        partners[k], total, count = j if usable else EMPTY, add(total, scale(p, usable)), count + usable
-    centre, used = scale(total, 1 / max(count, 1)), 0
-    for k in range(len(chosen)):
-        i, j = chosen[k], partners[k]
-        if j == EMPTY:
-            continue
-        p = move(rows, at(points, i))
-        offset, lever, weight = sub(p, at(their_points, j)), sub(p, centre), 1.0
-        for photometric in range(1 + (min(shades[i].centrality, their_shades[j].centrality) > 0)):
+    a, b, rows, total, count, used = problem.source, problem.target, rows_of(T), (0.0, 0.0, 0.0), 0, 0
+    for k in range(meetings):
+        i, j = met[0, count], met[1, count] = met[0, k], met[1, k]
+        facing = dot(rotate(rows, at(a.normals, i)), at(b.normals, j)) > c.FACING
+        total, count = add(total, scale(at(a.points, i), np.float64(facing))), count + facing
+    centre = move(rows, scale(total, 1 / max(count, 1)))
+    for k in range(count):
+        i, j = met[0, k], met[1, k]
+        p = move(rows, at(a.points, i))
+        offset, lever, weight = sub(p, at(b.points, j)), sub(p, centre), 1.0
+        for photometric in range(1 + (min(a.shades[i].centrality, b.shades[j].centrality) > 0)):
             if photometric:
-                own, other = rotate(rows, vector(shades[i].gradient)), vector(their_shades[j].gradient)
-                change, noise = their_shades[j].intensity - shades[i].intensity, c.INTENSITY_NOISE
+                own, other = rotate(rows, vector(a.shades[i].gradient)), vector(b.shades[j].gradient)
+                change, noise = b.shades[j].intensity - a.shades[i].intensity, c.INTENSITY_NOISE
             else:
-                own, other = rotate(rows, at(normals, i)), at(their_normals, j)
+                own, other = rotate(rows, at(a.normals, i)), at(b.normals, j)
                 change, noise = 0.0, c.GAP_NOISE * problem.voxel
             mean = scale(add(own, other), np.float32(0.5))
             residual = dot(mean, offset) + change
@@ -140,12 +143,12 @@ def _from_points(
             _put_row(J[0], used, scale(own if crossed else mean, weight / noise**2), lever, 0.0)
             _put_row(J[1], used, scale(other if crossed else mean, 1.0), lever, residual)
             used += 1
-    for i in range(6):
-        for j in range(7):
+    for row in range(6):
+        for entry in range(7):
             product = np.float32(0)
             for k in range(used):
-                product += J[0, i, k] * J[1, j, k]
-            system[i, j] = product
+                product += J[0, row, k] * J[1, entry, k]
+            system[row, entry] = product
     return centre
 
 
@@ -183,14 +186,14 @@ def _solve(system: np.ndarray) -> tuple[Vector, Vector]:
                 system[i, j] -= factor * system[pivot, j]
     for i in range(6):
         system[i, 6] /= -system[i, i]
-    return at(system.T, 6), at(system.T, 6, 3)
+    return column(system, 6), column(system, 6, 3)
 
 
 @inlined
 def _retract(T: np.ndarray, shift: Vector, turn: Vector, centre: Vector) -> None:
     """Turn a pose about the centre by Rodrigues' formula, then shift it."""
     axis, sine, cosine = unit(turn), math.sin(norm(turn)), math.cos(norm(turn))
-    for column in range(4):
-        v = sub(at(T.T, column), scale(centre, column == 3))
+    for j in range(4):
+        v = sub(column(T, j), scale(centre, j == 3))
         v = add(add(scale(v, cosine), scale(cross(axis, v), sine)), scale(axis, dot(axis, v) * (1 - cosine)))
-        T[0, column], T[1, column], T[2, column] = add(v, scale(add(centre, shift), column == 3))
+        T[0, j], T[1, j], T[2, j] = add(v, scale(add(centre, shift), j == 3))

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from v3reg_ros.geometry.neighbours import NearestField, look_up, nearest_field
+from v3reg_ros.geometry.neighbours import NearestField, nearest_field, slot_at
 from v3reg_ros.geometry.range_map import RangeMap
 from v3reg_ros.geometry.se3 import extent_of
 from v3reg_ros.geometry.surface import Surface
-from v3reg_ros.geometry.vectors import Vector, at, dot, sub
+from v3reg_ros.geometry.vectors import Rows, at, column, dot, move, sub
 from v3reg_ros.geometry.voxels import EMPTY
 from v3reg_ros.pose.manhattan import Directions
 from v3reg_ros.pose.shading import Picture, Shades, Shading, shade
@@ -41,11 +41,30 @@ class Layer(NamedTuple):
 
 
 @inlined
-def partner(points: np.ndarray, field: np.ndarray, spacing: float, position: Vector, reach: float) -> int:
-    """A layer's point beside a position, or EMPTY if there is none within `reach` spacings."""
-    index = look_up(field, spacing, position)
-    offset = sub(position, at(points, np.uint32(max(index, 0))))
-    return index if dot(offset, offset) < (reach * spacing) ** 2 else EMPTY
+def meet(T: Rows, sample: np.ndarray, target: Layer, reach: float, met: np.ndarray) -> int:
+    """How many of some points (3, n) a pose puts within `reach` spacings of a target's point.
+
+    Fills `met` (2, n) with their ranks in the sample, and with those points.
+    """
+    beside = count = 0
+    for rank in range(sample.shape[1]):
+        met[1, rank] = slot_at(target.field, target.spacing, move(T, column(sample, rank)))
+    for rank in range(sample.shape[1]):
+        found = target.field[met[1, rank]]
+        met[0, beside], met[1, beside] = rank, found
+        beside += found != EMPTY
+    for k in range(beside):
+        offset = sub(move(T, column(sample, met[0, k])), at(target.points, met[1, k]))
+        met[0, count], met[1, count] = met[0, k], met[1, k]
+        count += dot(offset, offset) < (reach * target.spacing) ** 2
+    return count
+
+
+@inlined
+def fill_sample(sample: np.ndarray, points: np.ndarray) -> None:
+    """Fill (3, n) with points that are `spread` over some (N, 3)."""
+    for rank in range(sample.shape[1]):
+        sample[0, rank], sample[1, rank], sample[2, rank] = at(points, spread(rank, sample.shape[1], len(points)))
 
 
 @inlined

@@ -10,13 +10,12 @@ import numpy as np
 import v3reg_ros.pose.constants as c
 from v3reg_ros.geometry.range_map import RangeMap, ranges_at
 from v3reg_ros.geometry.se3 import invert
-from v3reg_ros.geometry.vectors import at, clamp, dot, move, norm, rotate, rows_of, sub, vector
-from v3reg_ros.geometry.voxels import EMPTY
+from v3reg_ros.geometry.vectors import Rows, at, clamp, column, dot, move, norm, rotate, rows_of, sub, vector
 from v3reg_ros.pose.hypotheses import inliers
 from v3reg_ros.pose.manhattan import Directions, alignment
 from v3reg_ros.pose.pair import Pair, Similarity
-from v3reg_ros.pose.scene import Layer, Scene, partner, spread
-from v3reg_ros.runtime.kernels import Doubles3, Floats2, kernel
+from v3reg_ros.pose.scene import Layer, Scene, fill_sample, meet, spread
+from v3reg_ros.runtime.kernels import Doubles3, Floats2, inlined, kernel
 
 # A source point that a pose puts beside a target point. gap: metres along the target's normal. distance: metres.
 # facing: the normals' cosine. intensity: the target's, at the source point. slopes: the gradients' product.
@@ -89,29 +88,31 @@ def verify(T: np.ndarray, pair: Pair, dense: bool, samples: int, scale: float, g
 def contacts(T: Doubles3, a: Layer, b: Layer, similarity: Similarity, samples: int) -> np.ndarray:
     """The `CONTACT`s of poses (H, 4, 4), among `samples` points of the source's layer."""
     found, count = np.empty(len(T) * samples, CONTACT), 0
-    points, theirs, field = a.points, b.points, b.field
-    near = np.empty((samples + 1, 2), np.uint32)
+    sample, met = np.empty((3, samples), np.float32), np.empty((2, samples), np.uint32)
+    fill_sample(sample, a.points)
     for h in range(len(T)):
-        rows, meetings = rows_of(T[h]), 0
-        for rank in range(samples):
-            i = spread(rank, samples, len(points))
-            j = partner(theirs, field, b.spacing, move(rows, at(points, i)), 2.0)
-            near[meetings, 0], near[meetings, 1] = i, j
-            meetings += j != EMPTY
+        meetings = meet(rows_of(T[h]), sample, b, 2.0, met)
         for k in range(meetings):
-            i, j, contact = near[k, 0], near[k, 1], found[count + k]
-            offset, gradient = sub(move(rows, at(points, i)), at(theirs, j)), vector(b.shades[j].gradient)
-            contact.pose, contact.source, contact.target = h, i, j
-            contact.gap, contact.distance = dot(offset, at(b.normals, j)), norm(offset)
-            contact.facing = dot(rotate(rows, at(a.normals, i)), at(b.normals, j))
-            contact.intensity = b.shades[j].intensity + dot(gradient, offset)
-            contact.slopes = dot(rotate(rows, vector(a.shades[i].gradient)), gradient)
-            contact.similarity = 0
-            if len(similarity.table):
-                places = similarity.source.places.place[a.parent[i]], similarity.target.places.place[b.parent[j]]
-                contact.similarity = similarity.table[places]
+            found[count + k].pose, found[count + k].target = h, met[1, k]
+            found[count + k].source = spread(met[0, k], samples, len(a.points))
+        _measure(found[count : count + meetings], rows_of(T[h]), a, b, similarity)
         count += meetings
     return found[:count]
+
+
+@inlined
+def _measure(found: np.ndarray, T: Rows, a: Layer, b: Layer, similarity: Similarity) -> None:
+    for contact in found:
+        i, j = contact.source, contact.target
+        offset, gradient = sub(move(T, at(a.points, i)), at(b.points, j)), vector(b.shades[j].gradient)
+        contact.gap, contact.distance = dot(offset, at(b.normals, j)), norm(offset)
+        contact.facing = dot(rotate(T, at(a.normals, i)), at(b.normals, j))
+        contact.intensity = b.shades[j].intensity + dot(gradient, offset)
+        contact.slopes = dot(rotate(T, vector(a.shades[i].gradient)), gradient)
+        contact.similarity = 0
+        if len(similarity.table):
+            places = similarity.source.places.place[a.parent[i]], similarity.target.places.place[b.parent[j]]
+            contact.similarity = similarity.table[places]
 
 
 @kernel
@@ -143,13 +144,13 @@ def _summed(found: Contacts, poses: int, a: Layer, b: Layer, tolerance: float, a
         total.same_edges += per_edge * 2 * contact.slopes
         for axis in range(3):
             both, apart = np.float64(own.color[axis] + other.color[axis]), own.color[axis] - other.color[axis]
-            for column, value in enumerate((both, np.float64(apart), both**2, np.float64(apart) ** 2)):
-                moments[contact.pose, axis, column] += upright * value
+            for moment, value in enumerate((both, np.float64(apart), both**2, np.float64(apart) ** 2)):
+                moments[contact.pose, axis, moment] += upright * value
     for h in range(poses):
         total, m, seen = sums[h], moments[h], max(sums[h].seen, 1e-3 * area)
         for axis in range(3):
-            for column in range(2):
-                m[axis, column] = m[axis, column + 2] / seen - (m[axis, column] / seen) ** 2
+            for moment in range(2):
+                m[axis, moment] = m[axis, moment + 2] / seen - (m[axis, moment] / seen) ** 2
         spread_ = m[0, 0] + m[0, 1] + 2 * c.FAINT_LUMINANCE**2
         total.same_luminance, total.other_luminance = (m[0, 0] - m[0, 1]) / spread_, 2 * m[0, 1] / spread_
         both, apart_ = m[1, 0] + m[2, 0], m[1, 1] + m[2, 1]
@@ -161,13 +162,12 @@ def _summed(found: Contacts, poses: int, a: Layer, b: Layer, tolerance: float, a
 @kernel
 def _free_space(T: Doubles3, points: Floats2, grid: RangeMap, samples: int, tolerance: float) -> np.ndarray:
     """(2, H) how many of the sampled points lie in front of what the other sensor saw, and behind it."""
-    counts, sample = np.empty((2, len(T))), np.empty((3, samples), np.float32).T
-    for rank in range(samples):
-        sample[rank, 0], sample[rank, 1], sample[rank, 2] = at(points, spread(rank, samples, len(points)))
+    counts, sample = np.empty((2, len(T))), np.empty((3, samples), np.float32)
+    fill_sample(sample, points)
     for h in range(len(T)):
         rows, before, behind = rows_of(T[h]), 0.0, 0.0
         for i in range(samples):
-            distance, seen = ranges_at(grid, move(rows, at(sample, i)))
+            distance, seen = ranges_at(grid, move(rows, column(sample, i)))
             ahead = (seen - distance) / (c.RANGE_TOLERANCE * distance + tolerance) if seen < math.inf else 0.0
             before, behind = before + clamp(ahead - 1), behind + clamp(-ahead - 1)
         counts[0, h], counts[1, h] = before, behind

@@ -6,8 +6,8 @@ import numpy as np
 
 from v3reg_ros.geometry.se3 import compose
 from v3reg_ros.geometry.vectors import at, dot, rotate, rows_of, sub
-from v3reg_ros.geometry.voxels import EMPTY, hash_table, slot_of
-from v3reg_ros.pose.constants import MATCH_VOTE, SIMILAR_PLACES, VOTE_FACING, VOTING_MATCHES
+from v3reg_ros.geometry.voxels import EMPTY, slot_of, slots_for
+from v3reg_ros.pose.constants import MATCH_VOTE, VOTE_FACING, VOTING_MATCHES
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.runtime.kernels import Doubles2, Doubles3, Floats, Floats2, kernel
 
@@ -17,13 +17,12 @@ def voters(pair: Pair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
     The best matches crowd into a few patches. So each place also votes, with those that are most like it.
     """
-    table, source, target, _ = pair.similarity
-    best, values = _largest(table, min(SIMILAR_PLACES, len(target.places.centres)))
+    source, target, best = pair.similarity.source, pair.similarity.target, pair.similar_places
     first, second = (
         pair.source.coarse.oriented(source.places.centres),
         pair.target.coarse.oriented(target.places.centres),
     )
-    weights = np.exp(values.ravel())
+    weights = np.exp(np.take_along_axis(pair.similarity.table[:-1], best, 1).ravel())
     return (
         np.concatenate([pair.first[:VOTING_MATCHES], first.repeat(best.shape[1], axis=0)]),
         np.concatenate([pair.second[:VOTING_MATCHES], second.take(best.ravel(), 0)]),
@@ -63,7 +62,7 @@ def _tally(
         for i in range(count):
             voting[voters] = i
             voters += facing[i]
-        table = hash_table(4 * voters)
+        table = np.full(slots_for(4 * voters), EMPTY, np.int32)
         for i in voting[:voters]:
             t = sub(at(target, i), rotate(R, at(source, i)))
             # Two grids, half a cell apart, so that no peak is split by a cell's edge.
@@ -88,19 +87,3 @@ def _tally(
                 shifts[bins + b, axis] = sums[b, axis + 3] / max(x + y + z, np.float32(1e-30))
         bins += used
     return scores[:bins], rotation[:bins], shifts[:bins]
-
-
-@kernel
-def _largest(table: Floats2, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The columns and values of each row's largest entries, leaving out the table's last row and column."""
-    columns = np.zeros((len(table) - 1, count), np.int64)
-    values = np.full(columns.shape, -np.inf, np.float32)
-    for row in range(len(columns)):
-        for column in range(table.shape[1] - 1):
-            rank = count - 1
-            if table[row, column] > values[row, rank]:
-                while rank and table[row, column] > values[row, rank - 1]:
-                    columns[row, rank], values[row, rank] = columns[row, rank - 1], values[row, rank - 1]
-                    rank -= 1
-                columns[row, rank], values[row, rank] = column, table[row, column]
-    return columns, values

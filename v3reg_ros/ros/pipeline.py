@@ -20,7 +20,7 @@ from v3reg_ros.ros.messages.receiver import Receiver
 from v3reg_ros.ros.messages.transforms import NotYet
 from v3reg_ros.ros.settings import NodeConfig
 from v3reg_ros.runtime.errors import one_line
-from v3reg_ros.runtime.threads import own_process
+from v3reg_ros.runtime.threads import keep_freed_memory, stop_other_pools
 
 _RETRY_PERIOD = 0.005
 
@@ -28,7 +28,8 @@ _RETRY_PERIOD = 0.005
 def load_registrar(config: NodeConfig) -> Registrar:
     if config.threads:
         torch.set_num_threads(config.threads)
-    own_process()
+    stop_other_pools()
+    keep_freed_memory()
     weights, backbone = (os.path.expanduser(path) or None for path in (config.weights, config.backbone_path))
     registrar = Registrar.from_preset(config.preset, config.device, weights, backbone, config.registrar)
     registrar.warm_up()

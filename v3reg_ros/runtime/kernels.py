@@ -40,8 +40,8 @@ _compiling = threading.RLock()
 
 
 def inlined(function: Function) -> Function:
-    """A part of kernels. Called from Python, it runs as Python."""
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    """A part of kernels. It makes no arrays, and so counts no references. Called from Python, it runs as Python."""
+    return register_jitable(forceinline=True, _nrt=False, **_OPTIONS)(function)
 
 
 def kernel(function: Function) -> Function:

@@ -67,11 +67,14 @@ def both(first: Callable[[], First], second: Callable[[], Second], wide: bool = 
     return result, second() if future.cancel() else future.result()
 
 
-def own_process() -> None:
-    """Settings for the whole process, which the node and the command make, and the library never does."""
-    # OpenCV's and NumPy's idle workers spin too.
+def stop_other_pools() -> None:
+    """Put OpenCV and NumPy on one thread, for the whole process. Their idle workers spin too."""
     cv2.setNumThreads(1)
     ThreadpoolController().select(threading_layer="pthreads").limit(limits=1)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks, for the whole process: the node and the command do, and the library never."""
     # By default glibc hands each large freed block back to the kernel, and the next frame faults it in again.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
