@@ -12,6 +12,7 @@ from v3reg_ros.geometry.se3 import invert, transform_points
 from v3reg_ros.model.network import V3Reg
 from v3reg_ros.model.pyramid import Pyramid
 from v3reg_ros.model.weights import load_weights
+from v3reg_ros.runtime.device import leaves
 
 
 @torch.no_grad()
@@ -22,8 +23,8 @@ def inlier_ratio(network, config, pair, radius, camera=True):
     assert (matches.scores[:-1] >= matches.scores[1:]).all()
     assert len(set(zip(matches.source.tolist(), matches.target.tolist(), strict=True))) == len(matches.source)
     T = b.T_working_sensor @ pair.T_target_source @ invert(a.T_working_sensor)
-    moved = transform_points(T, a.surface.points[matches.source[:500]].numpy())
-    return np.mean(np.linalg.norm(moved - b.surface.points[matches.target[:500]].numpy(), axis=1) < radius)
+    moved = transform_points(T, first.points[matches.source[:500]].numpy())
+    return np.mean(np.linalg.norm(moved - second.points[matches.target[:500]].numpy(), axis=1) < radius)
 
 
 def test_the_untrained_network_already_matches():
@@ -82,6 +83,17 @@ def test_the_first_pose_sees_no_image():
 
 
 @torch.no_grad()
+def test_the_first_pose_is_right_where_geometry_is_enough():
+    config, pair = load_config("indoor"), room_pair()
+    network = V3Reg(config.model, 384)
+    load_weights(network, locate_weights("indoor", None))
+    (a, first), (b, second) = (encode(network, it.frame(), config) for it in (pair.source, pair.target))
+    truth = b.T_working_sensor @ pair.T_target_source @ invert(a.T_working_sensor)
+    gaps = transform_points(network.first_pose(first, second).numpy() - truth, a.surface.points)
+    assert np.linalg.norm(gaps, axis=1).mean() < 0.25
+
+
+@torch.no_grad()
 def test_given_semantics_route_the_experts_with_no_camera():
     config = small_recipe({"model.sage": {"kpconv": True, "experts": 4, "given_width": 2}})
     network, points = V3Reg(config.model, 384), room_pair().source.frame().points
@@ -116,7 +128,7 @@ def test_degenerate_clouds_give_finite_scores(preset, shape):
 
 
 def test_the_learned_parts_compile_without_a_graph_break():
-    config = small_recipe()
+    config = small_recipe({"model.fusion.first_pose": True})
     vit = backbone(config.model.vision)
     network = V3Reg(config.model, vit.width).requires_grad_(False)
     geometry, features = encode(network, room_pair().source.frame(), config)
@@ -127,7 +139,8 @@ def test_the_learned_parts_compile_without_a_graph_break():
         (vit.vit.forward_features, (torch.rand(1, 3, 56, 84),)),
         (network.kpconv, (pyramid, None)),
         (network.fine_fusion, (features.fine, torch.rand(len(features.points)))),
-        (network.transformer, (coarse, coarse, (features.layout, features.layout))),
+        (network.transformer, (coarse, coarse, (features.positions, features.positions), None)),
         (network.matcher.coarse, (keys, keys)),
     ):
-        torch.testing.assert_close(torch.compile(part, fullgraph=True, backend="eager")(*arguments), part(*arguments))
+        results = torch.compile(part, fullgraph=True, backend="eager")(*arguments), part(*arguments)
+        torch.testing.assert_close(*(dict(leaves(result)) for result in results))

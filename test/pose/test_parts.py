@@ -2,153 +2,162 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
+from recordings import random_rigid, rigid
 from scipy.spatial.transform import Rotation
-from v3reg_ros.geometry.batched import apply, compose, rotation
-from v3reg_ros.geometry.consensus import squared_errors
-from v3reg_ros.pose.directions import Directions, quarter_turns
-from v3reg_ros.pose.likeness import Likeness, Places
-from walks import registrar, scene, view
+from walks import assert_near, registrar, scene, view
 
 from v3reg_ros.config import SurfaceConfig
 from v3reg_ros.datasets import synthetic
-from v3reg_ros.encoding import Geometry
-from v3reg_ros.geometry.se3 import invert
+from v3reg_ros.geometry.se3 import apply, invert, skew
+from v3reg_ros.geometry.working_frame import Geometry
 from v3reg_ros.pose.calibration import Linear
-from v3reg_ros.pose.hypotheses import best_distinct, local_to_global
-from v3reg_ros.pose.judgement import confidence_of, standing
-from v3reg_ros.pose.search import examine, inspect
-from v3reg_ros.pose.shading import Shading
-from v3reg_ros.pose.verification import verify
+from v3reg_ros.pose.covariance import Uncertainty
+from v3reg_ros.pose.hypotheses import best_distinct, inliers, signatures
+from v3reg_ros.pose.judgement import best_and_margin, confidence_of
+from v3reg_ros.pose.manhattan import Directions, manhattan_rotations
+from v3reg_ros.pose.search import examine, inspect, settle
+from v3reg_ros.pose.shading import Shading, shade
+from v3reg_ros.pose.verification import contacts, verify
 from v3reg_ros.pose.voting import vote
+
+seeds = pytest.mark.parametrize("seed", range(3))
 
 
 def unit(vectors):
-    return torch.nn.functional.normalize(vectors, dim=-1)
+    return np.float32(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
 
 
-@pytest.fixture(params=range(3))
-def T(request):
-    torch.manual_seed(request.param)
-    return compose(rotation(torch.randn(3)), torch.randn(3))
+def matched(source, target):
+    """The pair, and its true pose."""
+    a, b = registrar().encode(source.frame()), registrar().encode(target.frame())
+    with registrar().running():
+        pair = registrar().match(a, b)
+    return pair, b.T_working_sensor @ invert(target.T_world_sensor) @ source.T_world_sensor @ invert(a.T_working_sensor)
 
 
-def test_one_of_the_quarter_turns_is_the_true_rotation(T):
+@seeds
+def test_one_of_the_manhattan_rotations_is_the_true_one(seed):
+    random, R = np.random.default_rng(seed), random_rigid(seed)[:3, :3]
+
     def normals():
-        return unit(
-            torch.cat([torch.eye(3)[torch.randint(3, (1500,))] + 0.07 * torch.randn(1500, 3), torch.randn(500, 3)])
-        )
+        return np.r_[random.normal(np.eye(3)[random.integers(3, size=1500)], 0.07), random.normal(size=(500, 3))]
 
-    turns = quarter_turns(Directions.find(normals(), 2000), Directions.find(normals() @ T[:3, :3].T, 2000))
-    assert np.degrees(Rotation.from_matrix(turns @ T[:3, :3].T).magnitude().min()) < 1.5
+    turns = manhattan_rotations(Directions.find(unit(normals())), Directions.find(unit(normals() @ R.T)))
+    assert np.degrees(Rotation.from_matrix(turns @ R.T).magnitude().min()) < 1.5
 
 
-def test_votes_find_a_pose_from_one_right_match_in_two_hundred(T):
-    source, target = (torch.cat([4 * torch.rand(2000, 3), unit(torch.randn(2000, 3))], 1) for _ in range(2))
-    target[::200] = torch.cat([apply(T, source[::200, :3]), source[::200, 3:] @ T[:3, :3].T], 1)
-    rotations = torch.cat([rotation(torch.randn(23, 3)), T[None, :3, :3]])
-    assert (vote(rotations, source, target, torch.ones(2000), torch.eye(3), 0.2, 5)[0] - T).abs().max() < 0.03
+@seeds
+def test_votes_find_a_pose_from_one_right_match_in_two_hundred(seed):
+    random, T = np.random.default_rng(seed), random_rigid(seed)
+    source, target = np.float32(np.dstack([random.uniform(0, 4, (2, 2000, 3)), unit(random.normal(size=(2, 2000, 3)))]))
+    target[::200] = np.c_[apply(T, source[::200, :3]), source[::200, 3:] @ T[:3, :3].T]
+    rotations = np.r_[Rotation.from_rotvec(random.normal(size=(23, 3))).as_matrix(), T[None, :3, :3]]
+    assert np.abs(vote(rotations, source, target, np.ones(2000, np.float32), np.eye(3), 0.2, 5)[0] - T).max() < 0.03
 
 
-def test_lgr_finds_the_pose_that_most_patches_share(T):
-    source, patches = torch.randn(400, 3), torch.arange(400) // 10
-    target = torch.where(patches[:, None] % 5 == 0, apply(T, source) + 0.01 * torch.randn(400, 3), torch.randn(400, 3))
-    assert (local_to_global(source, target, torch.rand(400), patches, 0.1) - T).abs().max() < 0.02
+@seeds
+def test_inliers_are_the_matches_within_the_radius(seed):
+    random, poses = np.random.default_rng(seed), np.array([random_rigid(seed), np.eye(4)])
+    source, target = random.normal(size=(2, 200, 6)).astype(np.float32)
+    scores, inside = (
+        random.random(200, np.float32),
+        np.linalg.norm(apply(poses, source[:, :3]) - target[:, :3], axis=2) < 3,
+    )
+    np.testing.assert_allclose(
+        inliers(poses, source, target, scores, 3.0), [inside.sum(1), inside @ scores / scores.sum()], 1e-5
+    )
 
 
-def test_near_copies_of_a_better_pose_are_passed_over(T):
-    poses = T.repeat(4, 1, 1)
-    poses[:, 0, 3] += torch.tensor([0, 0.05, 1, 2])
-    assert best_distinct(poses, torch.eye(4), 0.1, 2).tolist() == [0, 2]
+def test_near_copies_of_a_better_pose_are_passed_over():
+    poses = np.array([rigid(translation=(x, 0, 0)) @ random_rigid(0) for x in (0, 0.05, 1, 2)])
+    assert best_distinct(signatures(poses, np.eye(4)), 0.1, 2).tolist() == [0, 2]
 
 
-def test_only_a_different_pose_is_a_rival():
-    apart = torch.tensor([[0.0, 1, 9], [1, 0, 9], [9, 9, 0]])
-    assert standing(torch.tensor([8.0, 7.9, 3]), apart)["lead"] == pytest.approx(5)
+def test_only_a_different_pose_is_a_runner_up():
+    apart = np.array([[0.0, 1, 9], [1, 0, 9], [9, 9, 0]])
+    assert best_and_margin(np.array([8.0, 7.9, 3]), apart)["margin"] == pytest.approx(5)
 
 
 def test_gradients_agree_with_finite_differences():
     frame = view(0).frame()
-    geometry = Geometry.build(frame, SurfaceConfig(), torch.device("cpu"))
+    geometry = Geometry.build(frame, SurfaceConfig())
     shading, points = Shading.build(frame.views[0].image, geometry.projectors[0]), geometry.surface.points
-    step = 0.01 * unit(torch.randn(points.shape, generator=torch.Generator().manual_seed(0)))
-    here, ahead, behind = (shading.at(points + side * step, 0.05)[0] for side in (0, 1, -1))
-    predicted, measured = (here[1:4] * step.T).sum(0), (ahead[0] - behind[0]) / 2
+    step = np.float32(0.01) * unit(np.random.default_rng(0).normal(size=points.shape))
+    here, ahead, behind = (shade(points + side * step, 0 * step, [shading], 0.05) for side in (0, 1, -1))
+    seen = ahead["centrality"] * behind["centrality"] > 0
+    predicted, measured = (here["gradient"] * step).sum(1)[seen], (ahead["intensity"] - behind["intensity"])[seen] / 2
     assert np.corrcoef(predicted, measured)[0, 1] > 0.85
     assert predicted @ measured / (predicted @ predicted) == pytest.approx(1, abs=0.2)
 
 
-def test_evidence_tells_the_right_pose_from_one_pushed_into_empty_space():
-    source, target = (registrar().encode(view(step).frame()) for step in (2, 0))
-    truth = (
-        target.T_working_sensor
-        @ invert(view(0).T_world_sensor)
-        @ view(2).T_world_sensor
-        @ invert(source.T_working_sensor)
+@seeds
+def test_refinement_pulls_a_near_pose_onto_the_truth(seed):
+    (pair, truth), (turn, shift) = matched(view(2), view(0)), unit(np.random.default_rng(seed).normal(size=(2, 3)))
+    start = truth @ rigid(turn, 0.05 * shift)
+    assert_near(examine(settle(start[None], pair, 160, 6), pair, 1200).T[0], truth, 0.015, 0.4)
+
+
+def test_contacts_hold_each_points_gap_and_facing():
+    pair, truth = matched(view(2), view(0))
+    a, b = pair.source.dense, pair.target.dense
+    found = contacts(truth[None], a, b, pair.similarity, 1000)
+    offsets = apply(truth, a.points[found["source"]]) - b.points[found["target"]]
+    assert len(found) > 300 and found["distance"].max() < 2 * b.spacing
+    np.testing.assert_allclose(found["gap"], (offsets * b.normals[found["target"]]).sum(1), atol=1e-5)
+    assert (
+        np.median(found["facing"]) > 0.95
+        and np.corrcoef(found["intensity"], a.shades["intensity"][found["source"]])[0, 1] > 0.7
     )
-    poses = torch.tensor(truth, dtype=torch.float32).repeat(2, 1, 1)
-    poses[1, 2, 3] -= 0.5
-    with registrar().running():
-        pair = registrar().match(source, target)
-    evidence = verify(poses, pair, pair.source.dense, pair.target.dense, 3000, 1.0)
-    assert evidence.violating[0] < 0.03 * evidence.touching[0] and evidence.violating[1] > 10 * evidence.violating[0]
-    assert evidence.same_edges[0] > 3 * evidence.same_edges[1] and evidence.inliers[0] > 3 * evidence.inliers[1]
 
 
-def test_squared_errors_equal_the_distances_squared(T):
-    source, target = 30 * torch.randn(2, 200, 3)
-    poses = torch.stack([T, T @ T])
-    expected = (apply(poses, source) - target).square().sum(-1)
-    torch.testing.assert_close(squared_errors(poses, source, target), expected, rtol=1e-4, atol=1e-2)
+def test_evidence_tells_the_right_pose_from_one_pushed_into_free_space():
+    pair, truth = matched(view(2), view(0))
+    evidence = verify(np.array([truth, rigid(translation=(0, 0, -0.5)) @ truth]), pair, True, 3000, 1.0)
+    touching, same_edges, violation = evidence.contact["touching"], evidence.contact["same_edges"], evidence.violation
+    assert violation[0] < 0.03 * touching[0] and violation[1] > 10 * violation[0]
+    assert same_edges[0] > 3 * same_edges[1] and evidence.inliers[0] > 3 * evidence.inliers[1]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_every_place_stands_on_one_of_its_own_points(seed):
-    torch.manual_seed(seed)
-    oriented, matched = torch.randn(900, 6), torch.randperm(900)[:600]
-    places = Places.build(oriented, matched, 0.3)
-    assert torch.equal(places.of_point[places.centres], torch.arange(len(places.centres)))
-    assert (places.of_point == len(places.centres)).sum() == 300
+@seeds
+def test_the_predicted_rmse_is_that_of_the_points_under_the_covariance(seed):
+    pair, _ = matched(view(2), view(0))
+    random, T, centre = np.random.default_rng(seed), random_rigid(seed), np.array([0.3, -0.2, 1.0])
+    root = random.normal(size=(6, 12))
+    known = Uncertainty.of(T[None], 1e3 * (root @ root.T)[None], centre[None], pair.source.extent, 0.06)
+    levers = apply(T, pair.source.coarse.points) - centre
+    motion = np.concatenate([np.tile(np.eye(3), (len(levers), 1, 1)), -skew(levers)], axis=2)
+    expected = np.sqrt((motion @ known.shape[0] * motion).sum((1, 2)).mean()) / 0.06
+    assert known.predicted_rmse[0] == pytest.approx(expected, rel=1e-4)
 
 
-def test_a_place_that_is_like_all_others_says_nothing():
-    places = Places.build(torch.eye(6)[:3], torch.arange(3), 0.01)
-    odds = torch.tensor([[9.0, 9, 9], [0, 9, 0], [0, 0, 9]])
-    table = Likeness.of(places, places, lambda *_: odds).table
-    assert table[1, 1] > table[0, 1] + 0.3 and table[1, 2] < -1 and not table[3].any()
-
-
-def cues_at_the_truth(source, target):
-    a, b = registrar().encode(source.frame()), registrar().encode(target.frame())
-    truth = b.T_working_sensor @ invert(target.T_world_sensor) @ source.T_world_sensor @ invert(a.T_working_sensor)
-    with registrar().running():
-        pair = registrar().match(a, b)
-    found = examine(torch.tensor(truth[None], dtype=torch.float32), pair, 1)
-    return {name: float(value) for name, value in (found.cues | inspect(found, 0, pair)).items()}
+def features_at_the_truth(source, target):
+    pair, truth = matched(source, target)
+    found = examine(truth[None], pair, 2400)
+    return {name: value.item() for name, value in (found.features | inspect(found, 0, pair)).items()}
 
 
 def test_the_networks_odds_are_low_where_a_pose_joins_different_things():
     moved = replace(view(2), T_world_sensor=view(0).T_world_sensor)
-    assert cues_at_the_truth(view(2), view(0))["low_odds"] > cues_at_the_truth(moved, view(0))["low_odds"] + 2
+    assert features_at_the_truth(view(2), view(0))["low_odds"] > features_at_the_truth(moved, view(0))["low_odds"] + 2
 
 
-def test_hue_counts_against_a_repainted_room_but_exposure_and_white_balance_do_not():
+def test_chroma_counts_against_a_repainted_room_but_exposure_and_white_balance_do_not():
     same, tinted, repainted = (
-        cues_at_the_truth(replace(view(2), color=color.astype(np.uint8)), view(0))
+        features_at_the_truth(replace(view(2), color=color.astype(np.uint8)), view(0))
         for color in (view(2).color, view(2).color * [0.8, 0.7, 0.6], view(2).color[..., ::-1])
     )
-    assert min(same["hue_share"], tinted["hue_share"], tinted["tone_share"]) > 0.8 and repainted["hue_share"] < 0
+    assert min(same["chroma_share"], tinted["chroma_share"], tinted["luminance_share"]) > 0.8
+    assert repainted["chroma_share"] < 0
 
 
-def test_marks_agree_only_where_the_same_print_is_on_the_wall():
+def test_patches_correlate_only_where_the_same_print_is_on_the_wall():
     pair = synthetic.draw_pair(scene("textured_wall", 0), 0, (0.5, 0.9))
     other = synthetic.render(scene("textured_wall", 1), pair.source.T_world_sensor)
-    same, different = (cues_at_the_truth(source, pair.target) for source in (pair.source, other))
-    assert same["same_marks_log"] > different["same_marks_log"] + 1  # Both walls are of brick.
-    assert same["other_marks_share"] > -0.2 and different["other_marks_share"] < -0.5
+    same, different = (features_at_the_truth(source, pair.target) for source in (pair.source, other))
+    assert same["same_patches_log"] > different["same_patches_log"] + 1  # Both walls are of brick.
+    assert same["other_patches_share"] > -0.2 and different["other_patches_share"] < -0.5
 
 
-def test_a_rival_as_good_halves_the_confidence_however_well_the_pose_fits():
-    sure = [Linear(weights={"score": 1.0})]
-    cues = {"score": torch.tensor(20.0), "lead": torch.tensor([0.5, 5]), "twin": torch.tensor(0.0)}
-    assert confidence_of(cues, sure).tolist() == pytest.approx([0.5, 1])
+def test_a_runner_up_as_good_halves_the_confidence_however_well_the_pose_fits():
+    features = {"score": np.array(20.0), "margin": np.array([0.5, 5]), "alias": np.array(0.0)}
+    assert confidence_of(features, [Linear(weights={"score": 1.0})]).tolist() == pytest.approx([0.5, 1])

@@ -9,6 +9,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 FAR = torch.device("meta")
 _TRANSFERS = ("_to_copy", "to", "copy_", "_foreach_copy_")
+# Each copy between the host and the device, as "up" or "down".
+copies = []
 
 
 class FarTensor(torch.Tensor):
@@ -32,7 +34,9 @@ def _run(operation, args, kwargs):
     far = any(isinstance(tensor, FarTensor) for tensor in tensors)
     if far and name not in _TRANSFERS:
         assert all(isinstance(it, FarTensor) or not it.ndim for it in tensors), f"{name} mixes two devices"
-    far = next((leaf == FAR for leaf in leaves if isinstance(leaf, torch.device)), far)
+    was_far, far = far, next((leaf == FAR for leaf in leaves if isinstance(leaf, torch.device)), far)
+    if name in _TRANSFERS and far != was_far:
+        copies.append("up" if far else "down")
     held = tree_map_only(FarTensor, lambda it: it.held, (args, kwargs))
     held = tree_map_only(torch.device, lambda _: torch.device("cpu"), held)
     result = operation(*held[0], **held[1])

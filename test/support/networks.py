@@ -8,8 +8,10 @@ import torch
 
 from v3reg_ros.config import load_config
 from v3reg_ros.datasets import synthetic
-from v3reg_ros.encoding import Geometry
+from v3reg_ros.geometry.working_frame import Geometry
 from v3reg_ros.model.backbone import Backbone, locate_backbone
+from v3reg_ros.model.lifting import Lifting
+from v3reg_ros.model.pyramid import Pyramid
 from v3reg_ros.training.config import Recipe
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -46,13 +48,16 @@ def room_pair():
 
 def encode(network, frame, config):
     """The frame's geometry, and its features."""
-    geometry = Geometry.build(frame, config.surface, torch.device("cpu"))
+    geometry = Geometry.build(frame, config.surface)
     tokens = [backbone(config.model.vision)(view.image) for view in frame.views]
-    return geometry, network.encode(geometry.surface, lambda: tokens, geometry.projectors, geometry.semantics)[0]
+    pyramid = Pyramid.build(geometry.surface, config.model.kpconv, config.model.matching.patch_size)
+    lifting = Lifting.build(pyramid.points.numpy(), [grid.shape[:2] for grid in tokens], geometry.projectors)
+    semantics = None if geometry.semantics is None else torch.tensor(geometry.semantics)[pyramid.kept]
+    return geometry, network.embed(pyramid, lifting, network.shapes(pyramid, lifting), tokens, semantics)
 
 
 def match(network, source, target):
-    return network.match(source, target)[0]
+    return network.match(source, target).matches
 
 
 def scrambled(module, spread=0.3):

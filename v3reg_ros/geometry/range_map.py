@@ -13,6 +13,7 @@ from v3reg_ros.runtime.kernels import Doubles2, Floats2, inlined, kernel
 
 _POINTS_PER_CELL = 2.5
 _FINEST_CELL = math.radians(0.25)
+_RING_GAP = 4  # cells
 
 
 class RangeMap(NamedTuple):
@@ -28,9 +29,14 @@ class RangeMap(NamedTuple):
     cell: float
 
     def eroded(self) -> RangeMap:
-        """Each seen cell takes its nearest neighbour's range, so that edges do not count as empty space."""
-        closest = cv2.erode(self.ranges, np.ones((3, 3), np.uint8))
-        return self._replace(ranges=np.where(np.isinf(self.ranges), self.ranges, closest))
+        """Each seen cell takes its nearest neighbour's range, so that edges do not count as free space.
+
+        Between a LiDAR's rings rows are unseen, and there the neighbour is the next ring.
+        """
+        beside, beyond = (cv2.erode(self.ranges, np.ones((rows, 3), np.uint8)) for rows in (3, 2 * _RING_GAP + 1))
+        unseen = np.isinf(self.ranges)
+        gaps = cv2.dilate(unseen.view(np.uint8), np.ones((3, 1), np.uint8)).view(bool)
+        return self._replace(ranges=np.where(unseen, self.ranges, np.where(gaps, beyond, beside)))
 
 
 @kernel

@@ -44,6 +44,8 @@ FAINT_INTENSITY, FAINT_SLOPE, FAINT_LUMINANCE, FAINT_CHROMA = 0.05, 0.03, 0.15, 
 DISSIMILAR = -1.5  # the similarity of places that have nothing in common
 # Other weights than the calibration's may give any log odds, and must not gain confidence by that.
 LEAST_ODDS, MOST_ODDS = -10.0, 0.0
+SLIDE, FREE_AREA = 4.0, 1.0  # a direction is free if sliding this many tolerances violates no more than this
+LOCKING_OVERLAP = 0.3  # from which that is tested
 DOUBT = 10.0  # shares are pulled towards zero by this much area, so that a handful of points proves nothing
 
 # The Manhattan frame

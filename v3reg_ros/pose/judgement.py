@@ -90,7 +90,7 @@ def _verdict(
 ) -> Verdict:
     best, uncertainty = order[0], found.uncertainty
     contact, contradicted = found.evidence.contact[best], contradiction(found.evidence)[best] >= c.CONTRADICTED
-    overlap = min(1.0, float(contact["touching"]) / max(pair.source.area(pair.voxel), pair.target.area(pair.voxel)))
+    overlap = float(pair.overlap(contact["touching"]))
     too_little = contact["touching"] < c.LEAST_AREA or overlap < least_overlap
     degenerate = uncertainty.weakest[best] < c.LEAST_INFORMATION
     if too_little or degenerate:

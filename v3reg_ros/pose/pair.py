@@ -82,6 +82,10 @@ class Pair:
         """The scale of every tolerance."""
         return max(self.source.voxel, self.target.voxel)
 
+    def overlap(self, area: np.ndarray) -> np.ndarray:
+        """An area as a share of the larger frame's."""
+        return np.minimum(area / max(self.source.area(self.voxel), self.target.area(self.voxel)), 1)
+
     @property
     def kind(self) -> str:
         """Which of `KINDS` of evidence there is, and so which coefficients weigh it."""

@@ -30,7 +30,7 @@ from v3reg_ros.geometry.vectors import (
 )
 from v3reg_ros.pose.manhattan import Directions, alignment
 from v3reg_ros.pose.scene import Layer, fill_sample, meet, spread
-from v3reg_ros.runtime.kernels import Doubles3, Ints2, inlined, kernel
+from v3reg_ros.runtime.kernels import Doubles2, Doubles3, Ints2, inlined, kernel
 
 
 class Problem(NamedTuple):
@@ -60,107 +60,117 @@ def near_overlap(T: Doubles3, source: Layer, target: Layer, candidates: int, cou
 
 
 @kernel
-def refine(
-    start: Doubles3, problem: Problem, chosen: Ints2, steps: int, first_scale: float, informed: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Improve poses (H, 4, 4), each on its own source points (H, n), while the robust kernel's scale shrinks.
-
-    Returns them, and if `informed` what an average point says about each (H, 6, 6), and the overlaps' centres (H, 3).
-    """
-    T, information, centres = start.copy(), np.zeros((len(start), 6, 6)), np.zeros((len(start), 3))
-    count, system = chosen.shape[1], np.empty((6, 7))
-    sample, met, J = (
-        np.empty((3, count), np.float32),
-        np.empty((2, count), np.uint32),
-        np.empty((2, 7, 2 * count), np.float32),
-    )
+def refine(start: Doubles3, problem: Problem, chosen: Ints2, steps: int, first_scale: float) -> np.ndarray:
+    """Improve poses (H, 4, 4), each on its own source points (H, n), while the robust kernel's scale shrinks."""
+    T, system, n = start.copy(), np.empty((6, 7)), chosen.shape[1]
+    work = _Work(np.empty((3, n), np.float32), np.empty((2, n), np.uint32), np.empty((2, 7, 2 * n), np.float32))
     for h in range(len(T)):
-        for k in range(count):
-            sample[0, k], sample[1, k], sample[2, k] = at(problem.source.points, chosen[h, k])
-        step = 0
-        while step < steps + informed:
-            last = step == steps
-            scale_ = c.LAST_SCALE if last else first_scale + (c.LAST_SCALE - first_scale) * step / max(1, steps - 1)
-            meetings = meet(rows_of(T[h]), sample, problem.target, 2.0, met)
-            for k in range(meetings):
-                met[0, k] = chosen[h, met[0, k]]
-            centre = _from_points(system, T[h], problem, met, meetings, scale_, last, J)
-            _from_planes(system, T[h], problem, c.DIRECTION_NOISE * scale_, c.DIRECTION_WEIGHT * chosen.shape[1])
-            step += 1
-            if last:
-                put(centres[h], centre)
-                for i in range(6):
-                    for j in range(6):
-                        information[h, i, j] = (system[i, j] + system[j, i]) / (2 * chosen.shape[1])
-                continue
+        for step in range(steps):
+            kernel_scale = first_scale + (c.LAST_SCALE - first_scale) * step / max(1, steps - 1)
+            centre = _linearise(system, T[h], problem, chosen[h], kernel_scale, False, (0.0, 0.0, 0.0), work)
             for i in range(3):
                 system[i, i] += c.DAMPING / problem.voxel**2
                 system[i + 3, i + 3] += c.DAMPING * c.DAMPING_LEVER**2
             shift, turn = _solve(system)
             _retract(T[h], shift, turn, centre)
             if max(norm(shift) / problem.voxel, norm(turn) * c.SETTLED_LEVER) < c.SETTLED:
-                step = max(step, steps - 1)
-    return T, information, centres
+                break
+    return T
+
+
+@kernel
+def information(T: Doubles3, problem: Problem, chosen: Ints2, free: Doubles2) -> tuple[np.ndarray, np.ndarray]:
+    """What an average point of each overlap says about its pose (H, 6, 6), and the overlaps' centres (H, 3).
+
+    free: (H, 3) a direction in which the normals are not to be believed, or zero.
+    """
+    matrices, centres, system, n = np.empty((len(T), 6, 6)), np.empty((len(T), 3)), np.empty((6, 7)), chosen.shape[1]
+    work = _Work(np.empty((3, n), np.float32), np.empty((2, n), np.uint32), np.empty((2, 7, 2 * n), np.float32))
+    for h in range(len(T)):
+        put(centres[h], _linearise(system, T[h], problem, chosen[h], c.LAST_SCALE, True, at(free, h), work))
+        for i in range(6):
+            for j in range(6):
+                matrices[h, i, j] = (system[i, j] + system[j, i]) / (2 * n)
+    return matrices, centres
+
+
+class _Work(NamedTuple):
+    """Room for `meet`'s arguments, and for two Jacobians with a column for each residual."""
+
+    sample: np.ndarray
+    met: np.ndarray
+    J: np.ndarray
 
 
 @inlined
-def _from_points(
+def _linearise(
     system: np.ndarray,
     T: np.ndarray,
     problem: Problem,
-    met: np.ndarray,
-    meetings: int,
-    scale_: float,
+    chosen: np.ndarray,
+    kernel_scale: float,
     crossed: bool,
-    J: np.ndarray,
+    free: Vector,
+    work: _Work,
 ) -> Vector:
-    """Set the system (6, 7) to J^T W [J r], for each point's gap and change of intensity. Returns the centre.
+    """Set the system (6, 7) to J^T W [J r], and return the centre of its twist.
 
     crossed: each frame supplies one of the two Jacobians. Noise in normals and gradients would pass for information
     along a blank wall, but it is independent in the two frames, and so cancels.
     """
-    a, b, rows, total, count, used = problem.source, problem.target, rows_of(T), (0.0, 0.0, 0.0), 0, 0
-    for k in range(meetings):
-        i, j = met[0, count], met[1, count] = met[0, k], met[1, k]
+    a, b, rows, met, J = problem.source, problem.target, rows_of(T), work.met, work.J
+    for k in range(len(chosen)):
+        work.sample[0, k], work.sample[1, k], work.sample[2, k] = at(a.points, np.uint32(chosen[k]))
+    total, count, used = (0.0, 0.0, 0.0), 0, 0
+    for k in range(meet(rows, work.sample, b, 2.0, met)):
+        i, j = met[0, count], met[1, count] = np.uint32(chosen[met[0, k]]), met[1, k]
         facing = dot(rotate(rows, at(a.normals, i)), at(b.normals, j)) > c.FACING
         total, count = add(total, scale(at(a.points, i), np.float64(facing))), count + facing
     centre = move(rows, scale(total, 1 / max(count, 1)))
     for k in range(count):
         i, j = met[0, k], met[1, k]
         p = move(rows, at(a.points, i))
-        offset, lever, weight = sub(p, at(b.points, j)), sub(p, centre), 1.0
-        for photometric in range(1 + (min(a.shades[i].centrality, b.shades[j].centrality) > 0)):
-            if photometric:
-                own, other = rotate(rows, vector(a.shades[i].gradient)), vector(b.shades[j].gradient)
-                change, noise = b.shades[j].intensity - a.shades[i].intensity, c.INTENSITY_NOISE
-            else:
-                own, other = rotate(rows, at(a.normals, i)), at(b.normals, j)
-                change, noise = 0.0, c.GAP_NOISE * problem.voxel
-            mean = scale(add(own, other), np.float32(0.5))
-            residual = dot(mean, offset) + change
-            # Geman-McClure's weight. A point that is off the surface has no say on intensity either.
-            weight *= (1 / (1 + (residual / (noise * scale_)) ** 2)) ** 2
-            _put_row(J[0], used, scale(own if crossed else mean, weight / noise**2), lever, 0.0)
-            _put_row(J[1], used, scale(other if crossed else mean, 1.0), lever, residual)
-            used += 1
+        offset, lever = sub(p, at(b.points, j)), sub(p, centre)
+        own, other = rotate(rows, at(a.normals, i)), at(b.normals, j)
+        gap, noise = dot(add(own, other), offset) / 2, c.GAP_NOISE * problem.voxel
+        near = _cauchy(gap / (noise * kernel_scale))
+        believed = sub(own, scale(free, dot(own, free))), sub(other, scale(free, dot(other, free)))
+        _put_rows(J, used, believed[0], believed[1], crossed, lever, gap, (near / noise) ** 2)
+        own, other = rotate(rows, vector(a.shades[i].gradient)), vector(b.shades[j].gradient)
+        change = dot(add(own, other), offset) / 2 + b.shades[j].intensity - a.shades[i].intensity
+        # A point that is off the surface has no say on intensity either.
+        weight = near * (_cauchy(change / (c.INTENSITY_NOISE * kernel_scale)) / c.INTENSITY_NOISE) ** 2
+        _put_rows(J, used + 1, own, other, crossed, lever, change, weight)
+        used += 1 + (min(a.shades[i].centrality, b.shades[j].centrality) > 0)
     for row in range(6):
         for entry in range(7):
             product = np.float32(0)
             for k in range(used):
                 product += J[0, row, k] * J[1, entry, k]
             system[row, entry] = product
+    _add_planes(system, T, problem, c.DIRECTION_NOISE * kernel_scale, c.DIRECTION_WEIGHT * len(chosen))
     return centre
 
 
 @inlined
-def _put_row(J: np.ndarray, row: int, direction: Vector, lever: Vector, residual: float) -> None:
-    J[0, row], J[1, row], J[2, row] = direction
-    J[3, row], J[4, row], J[5, row] = cross(lever, direction)
-    J[6, row] = residual
+def _cauchy(residual: float) -> float:
+    return 1 / (1 + residual**2)
 
 
 @inlined
-def _from_planes(system: np.ndarray, T: np.ndarray, problem: Problem, width: float, weight: float) -> None:
+def _put_rows(
+    J: np.ndarray, index: int, own: Vector, other: Vector, crossed: bool, lever: Vector, residual: float, weight: float
+) -> None:
+    """own, other: the residual's derivative in the point's position, as each frame gives it."""
+    mean, k = scale(add(own, other), 0.5), np.uint32(index)
+    left, right = (scale(own, weight), scale(other, 1.0)) if crossed else (scale(mean, weight), mean)
+    (J[0, 0, k], J[0, 1, k], J[0, 2, k]), (J[0, 3, k], J[0, 4, k], J[0, 5, k]) = left, cross(lever, left)
+    (J[1, 0, k], J[1, 1, k], J[1, 2, k]), (J[1, 3, k], J[1, 4, k], J[1, 5, k]) = right, cross(lever, right)
+    J[1, 6, k] = residual
+
+
+@inlined
+def _add_planes(system: np.ndarray, T: np.ndarray, problem: Problem, width: float, weight: float) -> None:
     """Add the misalignment of directions that are nearly parallel or square."""
     ours, theirs = problem.source_directions, problem.target_directions
     for k in range(len(ours.axes)):

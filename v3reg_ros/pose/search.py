@@ -15,9 +15,9 @@ from v3reg_ros.pose.features import Features, evidence_features, inspection_feat
 from v3reg_ros.pose.hypotheses import best_distinct, consistent_poses, inliers, signatures
 from v3reg_ros.pose.manhattan import manhattan_rotations
 from v3reg_ros.pose.pair import Pair
-from v3reg_ros.pose.refinement import Problem, near_overlap, refine
+from v3reg_ros.pose.refinement import Problem, information, near_overlap, refine
 from v3reg_ros.pose.symmetry import alias_plausibility
-from v3reg_ros.pose.verification import Evidence, low_odds, verify
+from v3reg_ros.pose.verification import Evidence, free_directions, low_odds, verify
 from v3reg_ros.pose.voting import vote, voters
 
 # Scores the poses (H, 4, 4) of a step, named as in `calibration.Coefficients`, by their features.
@@ -67,18 +67,23 @@ def settle(T: np.ndarray, pair: Pair, points: int, steps: int) -> np.ndarray:
     problem = Problem(
         pair.source.coarse, pair.target.coarse, pair.source.directions, pair.target.directions, pair.voxel
     )
-    return refine(T, problem, near_overlap(T, *problem[:2], 1200, points), steps, 4.0, False)[0]
+    return refine(T, problem, near_overlap(T, *problem[:2], 1200, points), steps, 4.0)
 
 
 def examine(T: np.ndarray, pair: Pair, points: int) -> Candidates:
     """Refine settled poses (H, 4, 4), each on some points of the dense surfaces, and gather the evidence on each."""
     problem = Problem(pair.source.dense, pair.target.dense, pair.source.directions, pair.target.directions, pair.voxel)
     shared = near_overlap(T, *problem[:2], 4000, points)
-    T, information, centres = refine(T, problem, shared, 3, 2.5, True)
-    evidence, known = (
+    T = refine(T, problem, shared, 3, 2.5)
+    evidence, (matrices, centres) = (
         verify(T, pair, True, 4000, 1.0),
-        Uncertainty.of(T, information, centres, pair.source.extent, pair.voxel),
+        information(T, problem, shared, np.zeros((len(T), 3))),
     )
+    # Two sensors' patterns can only lock on to each other where most of them overlap.
+    suspect = pair.overlap(evidence.contact["touching"]) > c.LOCKING_OVERLAP
+    if suspect.any() and (free := free_directions(T, pair, matrices) * suspect[:, None]).any():
+        matrices, centres = information(T, problem, shared, free)
+    known = Uncertainty.of(T, matrices, centres, pair.source.extent, pair.voxel)
     features = evidence_features(evidence) | {
         "low_odds": low_odds(T, pair),
         "weakest_log": np.log(known.weakest),

@@ -14,7 +14,7 @@ from v3reg_ros.geometry.vectors import Rows, at, clamp, column, dot, move, norm,
 from v3reg_ros.pose.hypotheses import inliers
 from v3reg_ros.pose.manhattan import Directions, alignment
 from v3reg_ros.pose.pair import Pair, Similarity
-from v3reg_ros.pose.scene import Layer, Scene, fill_sample, meet, spread
+from v3reg_ros.pose.scene import Layer, fill_sample, meet, spread
 from v3reg_ros.runtime.kernels import Doubles3, Floats2, inlined, kernel
 
 # A source point that a pose puts beside a target point. gap: metres along the target's normal. distance: metres.
@@ -65,23 +65,41 @@ def verify(T: np.ndarray, pair: Pair, dense: bool, samples: int, scale: float, g
 
     guess: count free space also where a sensor's position is only guessed.
     """
-
-    def free_space(T: np.ndarray, own: Scene, other: Scene) -> np.ndarray:
-        count = min(samples // 3, len(own.coarse.points))
-        if not (other.has_origin or guess):
-            return np.zeros((2, len(T)))
-        return _free_space(T, own.coarse.points, other.free_space, count, voxel * scale) * (own.area(voxel) / count)
-
     source, target, voxel = pair.source, pair.target, pair.voxel
     a, b = (source.dense, target.dense) if dense else (source.coarse, target.coarse)
     count = min(samples, len(a.points))
     found = contacts(T, a, b, pair.similarity, count)
     return Evidence(
         _summed(found, len(T), a, b, c.SURFACE_TOLERANCE * voxel * scale, source.area(voxel) / count),
-        *(free_space(T, source, target) + free_space(invert(T), target, source)) / 2,
+        *free_space(T, pair, samples // 3, scale, guess),
         *_aligned(T, source.directions, target.directions, c.ANGLE_TOLERANCE * scale),
         *inliers(T, pair.first, pair.second, pair.scores, c.INLIER_RADIUS * voxel),
     )
+
+
+def free_space(T: np.ndarray, pair: Pair, samples: int, scale: float, guess: bool = False) -> np.ndarray:
+    """(2, H) the area of either frame that lies in front of what the other's sensor saw, and behind it."""
+    areas = np.zeros((2, len(T)))
+    for poses, own, other in ((T, pair.source, pair.target), (invert(T), pair.target, pair.source)):
+        if other.has_origin or guess:
+            count = min(samples, len(own.coarse.points))
+            counted = _free_space(poses, own.coarse.points, other.free_space, count, pair.voxel * scale)
+            areas += counted * (own.area(pair.voxel) / count / 2)
+    return areas
+
+
+def free_directions(T: np.ndarray, pair: Pair, information: np.ndarray) -> np.ndarray:
+    """(H, 3) each pose's weakest direction, if sliding far along it violates free space no more; else zero.
+
+    A LiDAR's rings move with it, and so do the false normals that they give in corners. Those agree at "no motion",
+    and pass for information along a bare corridor. Ranges need no normals.
+    """
+    weakest = np.linalg.eigh(information[:, :3, :3])[1][..., 0]
+    tolerance = pair.voxel + c.RANGE_TOLERANCE * np.linalg.norm(pair.source.extent[:3])
+    slid = np.tile(T, (3, 1, 1, 1))
+    slid[..., :3, 3] += np.multiply.outer((0, -c.SLIDE * tolerance, c.SLIDE * tolerance), weakest)
+    own, *others = free_space(slid.reshape(-1, 4, 4), pair, 1200, 1.0)[0].reshape(3, -1)
+    return weakest * ((np.minimum(*others) < own + c.FREE_AREA) & (pair.kind != "without_origin"))[:, None]
 
 
 @kernel
