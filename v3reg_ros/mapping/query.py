@@ -21,11 +21,11 @@ from v3reg_ros.registration import Registration
 # Two poses of one frame agree when they put its points within this share of their range of each other.
 _AGREEMENT = 0.07
 # Likewise, how far noise may set the background's pose from the whole frame's.
-_NOISE = 0.025
+_NOISE = 0.03
 # Confidences: of a background's pose that is worth a closer look, and of one that overrules the whole frame's.
 _LIKELY, _SURE = 0.5, 0.995
 # The overlap of backgrounds that fit as well as the whole frames do, as a share of theirs.
-_AS_WELL = 0.9
+_AS_WELL = 0.95
 
 
 class EncodingCache:
@@ -183,11 +183,11 @@ class Query:
         room = self._by_background(keyframe, start, network)
         if not fix.holds():
             return room if room.holds(_SURE) and room.shift_from(start) < _AGREEMENT else fix
-        shift, fits = room.shift_from(fix.pose), room.registration.overlap > _AS_WELL * fix.registration.overlap
-        if room.holds(_SURE) and fits and shift > _NOISE:
-            self._cache.disturbed.add(keyframe)
-            return room
-        return room if room.holds() and shift > _AGREEMENT else fix
+        fits = room.registration.overlap > _AS_WELL * fix.registration.overlap
+        if not (room.holds(_SURE) and fits and room.shift_from(fix.pose) > _NOISE):
+            return fix
+        self._cache.disturbed.add(keyframe)
+        return room
 
     def _note(self, keyframe: Keyframe, registration: Registration) -> Fix:
         fix = Fix(keyframe, registration)
