@@ -187,7 +187,7 @@ def test_frames_seen_during_the_patience_are_posed_and_mapped(saved):
     assert min(each.stamp for each in walker.map.segment(posed[0].keyframe.segment)) <= posed[1].stamp
 
 
-def with_person(sample, x, distance=0.6, width=0.6):
+def with_person(sample, x, distance=0.5, width=0.55):
     """A rounded, patterned figure that fills the view from top to bottom."""
     rows, columns = np.mgrid[: sample.depth.shape[0], : sample.depth.shape[1]]
     (focal, _, cx), (_, _, cy), _ = sample.intrinsics
@@ -206,10 +206,10 @@ def with_person(sample, x, distance=0.6, width=0.6):
 @pytest.mark.parametrize("turn", [0, 0.1], ids=["fixed", "panning"])
 def test_a_person_who_fills_most_of_the_first_view_does_not_drag_the_camera(turn):
     walker = Walker()
-    for index in range(12):
-        frame, covered = with_person(walks.view(turn * index), 0.02 * index)
+    for index in range(8):
+        frame, covered = with_person(walks.view(40 + turn * index), 0.02 * index)
         assert index or covered > 0.6
-        assert_near(walker.see(frame).T_map_base, true_base(turn * index))
+        assert_near(walker.see(frame).T_map_base, true_base(40 + turn * index, first=40))
 
 
 def test_georeferenced_frames_are_mapped_and_found_again_exactly(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import os
 import re
 import traceback
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from std_srvs.srv import Trigger
 from v3reg_ros.ros.node.diagnostics import status_of
 from v3reg_ros.ros.node.parameters import Parameters
 from v3reg_ros.ros.node.runner import Runner
+from v3reg_ros.ros.node.worker import NICENESS
 from v3reg_ros.ros.pipeline import load_registrar
 from v3reg_ros.runtime.errors import one_line
 
@@ -40,8 +42,8 @@ class RegistrationNode(LifecycleNode):
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._reporter: Any = None
         self._report_every(self.settings.read().diagnostics_period)
-        # Saving and loading take seconds, in which TF and diagnostics must go on.
-        self._errands = concurrent.futures.ThreadPoolExecutor(1, "services")
+        # Saving and loading take seconds, in which poses, TF and diagnostics must go on.
+        self._errands = concurrent.futures.ThreadPoolExecutor(1, "services", os.nice, (NICENESS,))
         self._saver: Any = None
         self._saving: concurrent.futures.Future | None = None
         self._kept_at: Path | None = None
@@ -186,7 +188,8 @@ class RegistrationNode(LifecycleNode):
             raise ValueError("the node is not configured")
         pipeline = runner.pipeline
         if name == "save_map":
-            return pipeline.save(map_path)
+            answer, self._kept_at = pipeline.save(map_path), pipeline.keeper.path
+            return answer
         if name == "add_keyframe":
             pipeline.tracker.request_keyframe()
             return "the next frame that is posed becomes a keyframe"

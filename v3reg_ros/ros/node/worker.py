@@ -7,7 +7,7 @@ from typing import Any
 
 from v3reg_ros.runtime.threads import limited
 
-_NICENESS = 8
+NICENESS = 8
 
 
 class Worker:
@@ -45,7 +45,7 @@ class Worker:
     @limited(1)
     def _run(self) -> None:
         # On Linux, this concerns the calling thread alone.
-        os.nice(0 if self._urgent else _NICENESS)
+        os.nice(0 if self._urgent else NICENESS)
         while True:
             with self._changed:
                 self._working = False
