@@ -183,6 +183,8 @@ class Query:
         room = self._by_background(keyframe, start, network)
         if not fix.holds():
             return room if room.holds(_SURE) and room.shift_from(start) < _AGREEMENT else fix
+        if not network and not room.holds(_SURE):
+            room = self._by_background(keyframe, start, network=True)
         fits = room.registration.overlap > _AS_WELL * fix.registration.overlap
         if not (room.holds(_SURE) and fits and room.shift_from(fix.pose) > _NOISE):
             return fix
