@@ -31,7 +31,7 @@ def test_a_bad_setting_is_named(overrides, cause):
 
 
 def test_unknown_names_list_the_choices(tmp_path):
-    (tmp_path / "other.json").write_text('{"version": 2}')
+    (tmp_path / "other.json").write_text('{"version": 3}')
     for call, name, cause in [
         (load_config, "garden", "indoor or outdoor"),
         (load_calibration, "garden", "indoor or outdoor"),

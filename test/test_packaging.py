@@ -12,15 +12,29 @@ import pytest
 import v3reg_ros
 
 ROOT = Path(__file__).parents[1]
-SOURCES = sorted((ROOT / "v3reg_ros").rglob("*.py"))
+# `training` is a link within the package, which a glob does not follow.
+SOURCES = sorted({*(ROOT / "v3reg_ros").rglob("*.py"), *(ROOT / "v3reg_ros" / "training").rglob("*.py")})
 MANIFEST = ElementTree.parse(ROOT / "package.xml")
 ROS_MODULES = {each.text.removesuffix("_py") for each in MANIFEST.iter("exec_depend")}
 DISTRIBUTIONS = {"cv2": "opencv-python-headless", "yaml": "pyyaml", "PIL": "pillow", "lzf": "python-neo-lzf"}
 # What each folder must not import. Imports point one way, from geometry up to ros.
 ABOVE = {
-    "geometry": {"model", "pose", "registrar", "mapping", "evaluation", "datasets", "ros", "cli"},
-    "model": {"registrar", "mapping", "evaluation", "datasets", "ros", "cli"},
-    "pose": {"registrar", "mapping", "evaluation", "datasets", "ros", "cli"},
+    "runtime": {
+        "geometry",
+        "model",
+        "pose",
+        "registrar",
+        "mapping",
+        "evaluation",
+        "training",
+        "datasets",
+        "ros",
+        "cli",
+    },
+    "geometry": {"model", "pose", "registrar", "mapping", "evaluation", "training", "datasets", "ros", "cli"},
+    "model": {"pose", "registrar", "mapping", "evaluation", "training", "datasets", "ros", "cli"},
+    "pose": {"model", "registrar", "mapping", "evaluation", "training", "datasets", "ros", "cli"},
+    "training": {"ros", "cli"},
     "datasets": {"mapping", "evaluation", "ros", "cli"},
     "mapping": {"evaluation", "ros", "cli"},
     "evaluation": {"ros", "cli"},
@@ -42,6 +56,12 @@ def test_imports_point_one_way_and_only_the_ros_folder_imports_ros():
         for top, *below in imports(path):
             assert not (top == "v3reg_ros" and below[0] in ABOVE.get(folder, ())), (path, below)
             assert folder == "ros" or top.removesuffix("_py") not in ROS_MODULES, (path, top)
+
+
+def test_the_kernels_need_no_pytorch_and_training_is_seen():
+    assert any(path.parent.name == "training" for path in SOURCES)
+    for path in SOURCES:
+        assert path.parent.name not in ("geometry", "pose") or "torch" not in [names[0] for names in imports(path)]
 
 
 def test_every_import_is_a_declared_dependency():

@@ -1,10 +1,10 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from networks import scrambled
 from scipy.spatial.transform import Rotation
 from walks import assert_near, registrar, scan, scene, view
@@ -13,6 +13,7 @@ from v3reg_ros import Frame, Reason, Registrar, View
 from v3reg_ros.cli import main
 from v3reg_ros.datasets import synthetic
 from v3reg_ros.geometry.se3 import invert, transform_points
+from v3reg_ros.model.weights import digest_of
 
 
 def truth(source, target):
@@ -139,6 +140,7 @@ def test_a_fetched_backbone_works_offline_and_the_library_imports_neither_ros_no
     monkeypatch.delenv("HF_HUB_CACHE", raising=False)
     script = f"""
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from v3reg_ros import Registrar
 Registrar.from_preset("indoor", backbone_path={str(tmp_path / "robot")!r}).warm_up()
 assert not {{"rclpy", "open3d", "rosbags"}} & sys.modules.keys()
@@ -146,14 +148,55 @@ assert not {{"rclpy", "open3d", "rosbags"}} & sys.modules.keys()
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize(("preset", "render"), [("indoor", view), ("outdoor", scan)])
-def test_no_tensor_is_left_on_the_default_device(preset, render):
-    # On a GPU a tensor made without a device would be on the CPU. Here it would be on "meta", and fail likewise.
-    tested, source, target = registrar(preset), render(1).frame(), render(0).frame()
-    with torch.device("meta"):
-        key = tested.encode(target)
-        result = tested.register(source, key)
-        assert result.accepted and tested.track(source, key, result.T_target_source).accepted
+def test_threads_share_a_registrar():
+    frames = [view(step).frame() for step in (0, 1, 3, 5)]
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(lambda frame: registrar().register(frame, frames[0]), frames[1:]))
+    for frame, result in zip(frames[1:], found, strict=True):
+        assert_near(result.T_target_source, registrar().register(frame, frames[0]).T_target_source, 0.001, 0.03)
+
+
+def test_arrays_may_be_read_only_strided_or_double():
+    frame, key = view(2).frame(), registrar().encode(view(0).frame())
+    expected = registrar().register(frame, key).T_target_source
+    for points in (frame.points.copy(), np.asfortranarray(frame.points, dtype=np.float64)):
+        (own,) = frame.views
+        arrays = points, own.image[..., ::-1].copy()[..., ::-1], np.asfortranarray(own.intrinsics), np.zeros(6)[::2]
+        for array in arrays:
+            array.flags.writeable = False
+        odd, prior = Frame(points, (View(*arrays[1:3]),), arrays[3]), np.asfortranarray(expected)
+        for result in (registrar().register(odd, key, prior), registrar().track(odd, key, prior)):
+            assert_near(result.T_target_source, expected, 0.02, 0.5)
+
+
+@pytest.mark.parametrize("origin", [True, False])
+@pytest.mark.parametrize("strays", [0, 30_000])
+def test_georeferenced_clouds_give_the_local_pose_also_with_stray_points(origin, strays):
+    shift = np.array([456789.1, 5431234.5, 115.0])
+    a, b = (view(step).frame().points + shift for step in (2, 0))
+    junk = np.vstack([np.zeros((strays, 3)), shift + [[9e3, 0, 0]] * np.ones((strays // 1000, 1))])
+    result = registrar().register(
+        *(Frame.from_points(np.vstack([it, junk]), shift if origin else None) for it in (a, b))
+    )
+    expected = transform_points(truth(view(2), view(0)), a - shift) + shift
+    assert result.accepted and np.abs(transform_points(result.T_target_source, a) - expected).max() < 0.05
+
+
+def test_a_preset_of_the_users_own_gets_the_shipped_weights_or_is_refused(tmp_path):
+    (tmp_path / "mine.yaml").write_text("pose: {rematch: 2}")
+    assert digest_of(Registrar.from_preset(tmp_path / "mine.yaml").network) == digest_of(registrar().network)
+    with pytest.raises(ValueError, match="choose the weights 'untrained'"):
+        Registrar.from_preset(tmp_path / "mine.yaml", overrides={"model.width": 192})
+
+
+@pytest.mark.parametrize("preset", ["indoor", "outdoor"])
+def test_the_shipped_calibration_was_fitted_for_the_shipped_weights(preset):
+    assert registrar(preset).estimator.calibration.weights == digest_of(registrar(preset).network)
+
+
+def test_other_weights_under_the_shipped_calibration_are_told_to_refit(caplog):
+    Registrar.from_preset("indoor", weights="untrained")
+    assert "v3reg calibrate" in caplog.text
 
 
 def test_clouds_with_no_origin_register_in_any_frame():

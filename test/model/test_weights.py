@@ -36,6 +36,12 @@ def test_a_mismatch_names_the_setting(path, name, value):
         load_weights(network({name: value}), path)
 
 
+def with_a_flipped_bit(path):
+    data = bytearray(path.read_bytes())
+    data[-4000] ^= 1
+    path.write_bytes(data)
+
+
 def with_nan(path):
     broken = network()
     broken.matcher.fine.dustbin.data.fill_(torch.nan)
@@ -49,6 +55,7 @@ def with_nan(path):
         (lambda path: torch.save(network().state_dict(), path), "not a safetensors file"),
         (lambda path: save_file({"a": torch.ones(1)}, path, {"format": "v3reg-weights 99"}), "v3reg-weights 99"),
         (lambda path: path.unlink(), "no file"),
+        (with_a_flipped_bit, "damaged"),
         (with_nan, "not finite"),
     ],
 )

@@ -76,6 +76,31 @@ def test_a_bare_corridor_is_rejected_and_its_covariance_is_longest_along_it():
     assert result.reason is Reason.DEGENERATE and abs(axes[2, -1]) > 0.99 and spreads[-1] > 10 * spreads[-2]
 
 
+def corridor_scan(beams, size, seed, x=0.0, end=1e4):
+    """From `x` metres along a corridor that stops at `end`."""
+    random, (width, below, above) = np.random.default_rng(seed), size
+    up, round_ = np.radians(
+        np.meshgrid(np.linspace(-15, 15, beams), np.arange(0, 360, 0.25) + random.uniform(0.01, 0.2))
+    )
+    rays = np.stack([np.cos(up) * np.cos(round_), np.cos(up) * np.sin(round_), np.sin(up)], -1).reshape(-1, 3)
+    ranges = np.maximum([-1e4, -0.55 * width, -below] / rays, [end - x, 0.45 * width, above] / rays).min(1)
+    return Frame.from_points((rays * random.normal(ranges, 0.02)[:, None])[ranges < 100], np.zeros(3))
+
+
+@pytest.mark.parametrize("beams", [16, 32, 64])
+@pytest.mark.parametrize(
+    ("preset", "size"), [("indoor", (2.2, 0.5, 2)), ("indoor", (4, 1, 2)), ("outdoor", (8, 1.7, 4))]
+)
+def test_a_lidars_rings_do_not_pass_for_standing_still_in_a_corridor(beams, preset, size):
+    prior, tested = np.eye(4), registrar(preset)
+    prior[0, 3] = 0.3
+    source, target = corridor_scan(beams, size, 0), tested.encode(corridor_scan(beams, size, 1))
+    for result in (tested.track(source, target, prior), tested.register(source, target)):
+        assert not result.accepted
+    ended = tested.track(corridor_scan(beams, size, 0, 0.3, 5), corridor_scan(beams, size, 1, 0, 5), prior)
+    assert ended.accepted and ended.T_target_source[0, 3] == pytest.approx(0.3, abs=0.06)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_two_different_rooms_are_never_accepted(seed):
     assert not registrar().register(elsewhere("room", seed).frame(), view(7 * seed).frame()).accepted

@@ -39,16 +39,16 @@ def test_circle_loss_follows_equation_15(targets):
 
 def test_bce_follows_equation_16(targets):
     assignment = optimal_transport(torch.randn(6, 7), 5)
-    w, true = exact(assignment[:-1, :-1]), exact(targets.weights) > 0
+    w, true = exact(assignment.matched), exact(targets.weights) > 0
     expected = -(np.log(w[true]).sum() + np.log(1 - w[targets.wrong.numpy()]).sum()) / true.sum()
     assert losses.bce_loss(assignment, targets).item() == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_likelihood_covers_true_matches_and_the_dustbins(targets):
     assignment = optimal_transport(torch.randn(6, 7), 50)
-    cost = -np.log(exact(assignment))
-    matched = np.average(cost[:-1, :-1], weights=exact(targets.weights) ** 2)
-    expected = matched + (cost[[4, 5], -1].mean() + cost[-1, [5, 6]].mean()) / 2
+    cost, rows, columns = (-np.log(exact(mass)) for mass in vars(assignment).values())
+    matched = np.average(cost, weights=exact(targets.weights) ** 2)
+    expected = matched + (rows[[4, 5]].mean() + columns[[5, 6]].mean()) / 2
     assert losses.assignment_loss(assignment, targets).item() == pytest.approx(expected, rel=1e-4)
 
 

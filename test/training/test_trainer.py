@@ -109,6 +109,16 @@ def test_the_papers_recipes_take_a_step_in_mixed_precision(tmp_path, cache, name
     assert changed == (name == "paper")
 
 
+@pytest.mark.slow
+def test_loading_groups_in_workers_takes_few_file_descriptors(tmp_path, cache):
+    code = "import resource, sys; resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))"
+    code += "; from v3reg_ros.cli import main; sys.exit(main())"
+    train = ["train", "--weights=untrained", "--device=cpu", f"--cache={cache}", *SETTINGS, "-o", tmp_path]
+    train += ["--set=training.steps=2", "--set=training.batch=2", "--set=training.workers=2"]
+    done = subprocess.run([sys.executable, "-c", code, *train], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_rate_warms_up_and_then_falls_as_a_cosine():
     factors = [rate_factor(step, TrainingConfig(steps=1000, warm_up=9)) for step in (0, 9, 500, 1000)]
     assert factors == pytest.approx([0.1, 1, 0.5, 0], abs=1e-3)
