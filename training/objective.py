@@ -41,8 +41,7 @@ class Objective(nn.Module):
         """The view on the network's device, and its features."""
         with torch.set_grad_enabled(tune_backbone):
             view = view.to(self.network.kpconv.typical.device).with_tokens(self.backbone)
-        shapes = self.network.shapes(view.pyramid, view.lifting)
-        return view, self.network.embed(view.pyramid, view.lifting, shapes, view.tokens, view.semantics)
+        return view, self.network.embed(self.network.prepare(view.pyramid, view.lifting), view.tokens, view.semantics)
 
     def forward(self, group: Group, tune_backbone: bool = False) -> dict[str, Tensor]:
         """Each term's mean over the group's pairs, and their weighted sum as "total"."""

@@ -19,7 +19,7 @@ from v3reg_ros.geometry.se3 import adjoint, as_rigid, compose, invert, transform
 from v3reg_ros.geometry.working_frame import Geometry
 from v3reg_ros.model.backbone import Backbone, grid_of, locate_backbone
 from v3reg_ros.model.lifting import Lifting
-from v3reg_ros.model.network import V3Reg
+from v3reg_ros.model.network import Prepared, V3Reg
 from v3reg_ros.model.pyramid import Pyramid
 from v3reg_ros.model.weights import digest_of, load_weights
 from v3reg_ros.pose.calibration import check_weights, load_calibration
@@ -117,12 +117,13 @@ class Registrar:
             with watch.stage("geometry"):
                 source = _without_blank_views(source)
                 config = self.config.surface.like(key.scene.voxel) if key.scene else self.config.surface
-                geometry = Geometry.build(source, config)
+                geometry, shadings = both(lambda: Geometry.build(source, config), lambda: _shadings(source))
                 if geometry is None or key.scene is None:
                     return Registration.of_nothing(watch.timings())
                 # Tracking needs a large overlap, and so only some of the dense points.
                 surface = geometry.surface.sparser(self.config.surface.max_points)
-                pair = Pair.unmatched(_scene(source, replace(geometry, surface=surface)), key.scene)
+                scene = Scene.build(replace(geometry, surface=surface), shadings, source.origin is not None)
+                pair = Pair.unmatched(scene, key.scene)
             frames = (geometry.T_working_sensor, key.T_working_sensor)
             return _registration(self.estimator.follow(pair, _working(guess, *frames), watch), pair, *frames, watch)
 
@@ -171,38 +172,42 @@ class Registrar:
 
     def _encode(self, frame: Frame, watch: Stopwatch, kept: bool) -> Encoding:
         """One that is `kept` for the caller also gets its cloud to show, and is made ready to be a target."""
-        lit, model = _without_blank_views(frame), self.config.model
-        cloud = frame.points[:0], np.zeros((0, 3), np.uint8)
-
-        def without_tokens() -> tuple | None:
-            with watch.stage("geometry"):
-                if (geometry := Geometry.build(lit, self.config.surface, model.kpconv.neighbours)) is None:
-                    return None
-                scene, pyramid = (
-                    _scene(lit, geometry),
-                    Pyramid.build(geometry.surface, model.kpconv, model.matching.patch_size),
-                )
-                places = Places.of(
-                    len(scene.coarse.points), *(it.numpy() for it in (pyramid.kept, pyramid.centres, pyramid.place))
-                )
-                grids = [grid_of(view.image.shape, model.vision.tokens) for view in lit.views]
-                lifting = Lifting.build(pyramid.points.numpy(), grids, geometry.projectors)
-                semantics = None if geometry.semantics is None else torch.from_numpy(geometry.semantics[places.kept])
-            with watch.stage("features"):
-                pyramid, lifting, semantics = transfer((pyramid, lifting, semantics), self.device)
-                return geometry, scene, places, semantics, (pyramid, lifting, self.network.shapes(pyramid, lifting))
-
+        lit, cloud = _without_blank_views(frame), (frame.points[:0], np.zeros((0, 3), np.uint8))
         with watch.stage("backbone"):
-            ready, tokens = both(without_tokens, lambda: [self.backbone(view.image) for view in lit.views], wide=True)
+            ready, tokens = both(
+                lambda: self._without_tokens(lit, watch),
+                lambda: [self.backbone(it.image) for it in lit.views],
+                wide=True,
+            )
         if ready is None:
             return Encoding(*cloud, np.zeros(self.backbone.width, np.float32), np.eye(4), self.network)
-        geometry, scene, places, semantics, inputs = ready
+        geometry, scene, places, prepared, semantics = ready
         with watch.stage("features"):
-            features = self.network.embed(*inputs, tokens, semantics)
+            features = self.network.embed(prepared, tokens, semantics)
+        descriptor = np.zeros(0)
         if kept:
-            cloud, _ = colored_points(frame, geometry), scene.as_target
-        descriptor = features.descriptor.cpu().numpy()
+            cloud, descriptor, _ = colored_points(frame, geometry), features.descriptor.cpu().numpy(), scene.as_target
         return Encoding(*cloud, descriptor, geometry.T_working_sensor, self.network, features, scene, places)
+
+    def _without_tokens(
+        self, frame: Frame, watch: Stopwatch
+    ) -> tuple[Geometry, Scene, Places, Prepared, torch.Tensor | None] | None:
+        """All that runs beside the backbone. None for a frame with too few points."""
+        model = self.config.model
+        with watch.stage("geometry"):
+            if (geometry := Geometry.build(frame, self.config.surface, model.kpconv.neighbours)) is None:
+                return None
+            scene = Scene.build(geometry, _shadings(frame), frame.origin is not None)
+            pyramid = Pyramid.build(geometry.surface, model.kpconv, model.matching.patch_size)
+            places = Places.of(
+                len(scene.coarse.points), *(it.numpy() for it in (pyramid.kept, pyramid.centres, pyramid.place))
+            )
+            grids = [grid_of(view.image.shape, model.vision.tokens) for view in frame.views]
+            lifting = Lifting.build(pyramid.points.numpy(), grids, geometry.projectors)
+            semantics = None if geometry.semantics is None else torch.from_numpy(geometry.semantics[places.kept])
+        with watch.stage("features"):
+            pyramid, lifting, semantics = transfer((pyramid, lifting, semantics), self.device)
+            return geometry, scene, places, self.network.prepare(pyramid, lifting), semantics
 
 
 def _working(T_target_source: np.ndarray, T_source: np.ndarray, T_target: np.ndarray) -> np.ndarray:
@@ -216,9 +221,8 @@ def _without_blank_views(frame: Frame) -> Frame:
     return frame if len(views) == len(frame.views) else replace(frame, views=views)
 
 
-def _scene(frame: Frame, geometry: Geometry) -> Scene:
-    shading = [Shading.build(view.image, it) for view, it in zip(frame.views, geometry.projectors, strict=True)]
-    return Scene.build(geometry.surface, shading, geometry.ranges, frame.origin is not None)
+def _shadings(frame: Frame) -> list[Shading]:
+    return [Shading.build(view.image) for view in frame.views]
 
 
 def _registration(

@@ -146,7 +146,11 @@ def test_tacgaf_follows_equations_8_to_11(off):
             hidden += np.outer(exact(residual), exact(fusion.gate_residual))
         m = expit(linear(fusion.gate_output, np.maximum(hidden, 0)))
         expected = m * (g + projected) if off == "residual_branch" else m * projected + (1 - m) * linear(fusion.W_r, g)
-    assert_allclose(exact(fusion(fusion.prepare(geometry, tokens, mixing.matmul), residual)), expected, atol=2e-3)
+    assert_allclose(
+        exact(fusion(fusion.prepare(fusion.from_geometry(geometry), tokens, mixing.matmul), residual)),
+        expected,
+        atol=2e-3,
+    )
 
 
 def random_layout(count):

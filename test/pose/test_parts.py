@@ -81,7 +81,7 @@ def test_only_a_different_pose_is_a_runner_up():
 def test_gradients_agree_with_finite_differences():
     frame = view(0).frame()
     geometry = Geometry.build(frame, SurfaceConfig())
-    shading, points = Shading.build(frame.views[0].image, geometry.projectors[0]), geometry.surface.points
+    shading, points = (Shading.build(frame.views[0].image), geometry.projectors[0]), geometry.surface.points
     step = np.float32(0.01) * unit(np.random.default_rng(0).normal(size=points.shape))
     here, ahead, behind = (shade(points + side * step, 0 * step, [shading], 0.05) for side in (0, 1, -1))
     seen = ahead["centrality"] * behind["centrality"] > 0

@@ -53,7 +53,7 @@ def encode(network, frame, config):
     pyramid = Pyramid.build(geometry.surface, config.model.kpconv, config.model.matching.patch_size)
     lifting = Lifting.build(pyramid.points.numpy(), [grid.shape[:2] for grid in tokens], geometry.projectors)
     semantics = None if geometry.semantics is None else torch.tensor(geometry.semantics)[pyramid.kept]
-    return geometry, network.embed(pyramid, lifting, network.shapes(pyramid, lifting), tokens, semantics)
+    return geometry, network.embed(network.prepare(pyramid, lifting), tokens, semantics)
 
 
 def match(network, source, target):

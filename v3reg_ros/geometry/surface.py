@@ -9,7 +9,7 @@ import numpy as np
 from v3reg_ros.geometry.ground import find_ground
 from v3reg_ros.geometry.neighbours import Neighbours, nearest
 from v3reg_ros.geometry.normals import plane_normals
-from v3reg_ros.geometry.voxels import downsample, fit_voxel, pool
+from v3reg_ros.geometry.voxels import downsample, fit_voxel, fits, pool
 
 _NORMAL_NEIGHBOURS = 10
 _LEVEL_GROUND = 0.9  # cosine
@@ -35,9 +35,10 @@ class Surface:
         cls, cloud: np.ndarray, voxel: float, budget: tuple[int, int], separate_ground: bool, neighbours: int
     ) -> Surface:
         """cloud: (M, 3) about the sensor. The voxel changes if it leaves fewer or more points than the budget."""
-        voxel = fit_voxel(cloud, voxel, *budget)
-        dense = downsample(cloud, voxel / 2)[0]
-        points, parent = downsample(dense, voxel)
+        points, parent = downsample(dense := downsample(cloud, voxel / 2)[0], voxel)
+        if not fits(len(points), *budget):
+            voxel = fit_voxel(dense if len(points) > budget[1] else cloud, voxel, *budget)
+            points, parent = downsample(dense := downsample(cloud, voxel / 2)[0], voxel)
         near = nearest(points, points, max(neighbours, _NORMAL_NEIGHBOURS))
         normals, ground = plane_normals(points, near.indices, _NORMAL_NEIGHBOURS), np.zeros(len(points), bool)
         if separate_ground:
@@ -49,5 +50,5 @@ class Surface:
 
     def sparser(self, count: int) -> Surface:
         """With at most `count` of its dense points."""
-        picked = np.linspace(0, len(self.dense) - 1, min(count, len(self.dense))).astype(int)
+        picked = np.arange(count := min(count, len(self.dense))) * len(self.dense) // count
         return replace(self, dense=self.dense.take(picked, 0), parent=self.parent.take(picked))

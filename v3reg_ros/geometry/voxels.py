@@ -87,6 +87,10 @@ def downsample(values: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]
     return pool(values, voxel, len(distinct)), voxel
 
 
+def fits(count: int, fewest: int, most: int) -> bool:
+    return 0.9 * fewest <= count <= _LEEWAY * most
+
+
 def fit_voxel(points: np.ndarray, size: float, fewest: int, most: int) -> float:
     """The voxel size nearest to `size` that leaves about `fewest` to `most` points."""
     smallest = size / 8
@@ -94,7 +98,7 @@ def fit_voxel(points: np.ndarray, size: float, fewest: int, most: int) -> float:
     fewest = min(fewest, len(points) // 4)
     for _ in range(6):
         count = len(group(voxel_keys(points, size))[0])
-        if 0.9 * fewest <= count <= _LEEWAY * most:
+        if fits(count, fewest, most):
             break
         size = max(smallest, size * math.sqrt(count / min(max(count, fewest), most)))
     return size

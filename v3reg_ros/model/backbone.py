@@ -56,7 +56,11 @@ def grid_of(shape: tuple[int, ...], budget: int) -> tuple[int, int]:
 def fit_to_grid(image: np.ndarray, budget: int, patch: int) -> np.ndarray:
     """An image (H, W, 3) resized to whole patches, about `budget` of them."""
     rows, columns = grid_of(image.shape, budget)
-    return cv2.resize(image, (columns * patch, rows * patch), interpolation=cv2.INTER_AREA)
+    width, height = columns * patch, rows * patch
+    # Averaging over whole pixels is several times faster than over parts of them.
+    if (factor := min(image.shape[0] // height, image.shape[1] // width)) > 1:
+        image = cv2.resize(image, (factor * width, factor * height), interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
 
 
 class Backbone(nn.Module):
@@ -126,10 +130,18 @@ class _Packed(nn.Module):
 
 
 def _pack(block: Any, rows: int) -> None:
-    if isinstance(mlp := block.mlp, Mlp) and isinstance(mlp.act, nn.GELU):
-        mlp.fc1, mlp.act, mlp.fc2 = _Packed(mlp.fc1, rows, gelu=True), nn.Identity(), _Packed(mlp.fc2, rows)
-    if isinstance(block.attn, Attention):
-        block.attn.qkv, block.attn.proj = _Packed(block.attn.qkv, rows), _Packed(block.attn.proj, rows)
+    """Fewer passes over the tokens, for a block of the usual kind."""
+    attention, mlp = block.attn, block.mlp
+    if not (isinstance(attention, Attention) and isinstance(mlp, Mlp) and isinstance(mlp.act, nn.GELU)):
+        return
+    for layer, layer_scale in ((attention.proj, block.ls1), (mlp.fc2, block.ls2)):
+        layer.weight.data, layer.bias.data = (
+            layer_scale(layer.weight.data.T).T.contiguous(),
+            layer_scale(layer.bias.data),
+        )
+    attention.qkv, attention.proj = _Packed(attention.qkv, rows), _Packed(attention.proj, rows)
+    mlp.fc1, mlp.fc2 = _Packed(mlp.fc1, rows, gelu=True), _Packed(mlp.fc2, rows)
+    mlp.act = block.ls1 = block.ls2 = nn.Identity()
 
 
 def _keep_position_embedding(vit: Any) -> None:

@@ -18,7 +18,7 @@ from v3reg_ros.model.lgr import local_poses, refit
 from v3reg_ros.model.lifting import Lifting
 from v3reg_ros.model.matching import Keys, Matcher, Matches, Transport, best_pairs, relative_similarity
 from v3reg_ros.model.pyramid import Pyramid
-from v3reg_ros.model.tacgaf import SHAPE_SCALE, TACGAF, Streams, clipped_residual
+from v3reg_ros.model.tacgaf import SHAPE_SCALE, TACGAF, Shares, Streams, clipped_residual
 from v3reg_ros.model.transformer import Layout, Positions, Transformer
 from v3reg_ros.runtime.threads import both
 
@@ -28,11 +28,21 @@ _SIMILAR_PLACES = 14
 
 @dataclass(frozen=True)
 class Shapes:
-    """All that the network knows of a frame before it has the tokens. fine, coarse: KPConv's, unless it takes those."""
+    """KPConv's features in the points' and the superpoints' fusion, and as the keys for the first pose."""
 
-    fine: Tensor | None
-    coarse: Tensor | None
+    fine: Shares
+    coarse: Shares
+    keys: Keys | None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """All that the network knows of a frame before it has the tokens. shapes: None if KPConv takes those."""
+
+    pyramid: Pyramid
+    lifting: Lifting
     positions: Positions
+    shapes: Shapes | None
 
 
 @dataclass(frozen=True)
@@ -105,43 +115,39 @@ class V3Reg(nn.Module):
         if config.fusion.gate and config.fusion.residual_conditioning:
             self.shape_matcher = Transport(centre(config.kpconv.output), 0.02, 0.8, 1)
 
-    def shapes(self, pyramid: Pyramid, lifting: Lifting) -> Shapes:
+    def prepare(self, pyramid: Pyramid, lifting: Lifting) -> Prepared:
         """The work that can run beside the backbone."""
         centre, spacing = pyramid.patches[:, 0], self.config.kpconv.spacing * pyramid.voxel
         points, normals = pyramid.superpoints.chunk(2, dim=1)
         position = lifting.position[centre] if lifting.rows.shape[1] > 1 else None
-        fine, coarse = (None, None) if self.config.sage.kpconv else self.kpconv(pyramid, None)
-        layout = Layout(points / spacing, normals, lifting.view[centre], position)
-        return Shapes(fine, coarse, self.transformer.positions(layout))
+        positions = self.transformer.positions(Layout(points / spacing, normals, lifting.view[centre], position))
+        return Prepared(pyramid, lifting, positions, None if self.config.sage.kpconv else self._shapes(pyramid, None))
 
-    def embed(
-        self, pyramid: Pyramid, lifting: Lifting, shapes: Shapes, tokens: Sequence[Tensor], semantics: Tensor | None
-    ) -> Features:
+    def embed(self, prepared: Prepared, tokens: Sequence[Tensor], semantics: Tensor | None) -> Features:
         """tokens: (rows, columns, C) for each view. semantics: (N, C) for the pyramid's points, where they are given."""
+        pyramid, lifting = prepared.pyramid, prepared.lifting
         table = torch.cat([pyramid.points.new_zeros(1, self.visual_width), *(grid.flatten(0, 1) for grid in tokens)])
         unit, per_pair = lifting.unit(table), self.config.fusion.first_pose and self.shape_matcher is not None
         semantics = self._semantics(semantics)
         if semantics is None and (self.router or self.config.sage.kpconv):
             semantics = unit.sample(table.detach())
-        fine_shape, coarse_shape = shapes.fine, shapes.coarse
-        if fine_shape is None or coarse_shape is None:
-            fine_shape, coarse_shape = self.kpconv(pyramid, semantics)
+        shapes = prepared.shapes or self._shapes(pyramid, semantics)
 
         def fine() -> Streams | Keys:
-            streams = self.fine_fusion.prepare(fine_shape, table[1:], unit.sample)
+            streams = self.fine_fusion.prepare(shapes.fine, table[1:], unit.sample)
             return streams if per_pair else self._fine_keys(streams, None)
 
         def coarse() -> tuple[Streams | Tensor, Tensor]:
             pooling = unit.pooled(pyramid.patches, len(table) - 1)
-            streams = self.coarse_fusion.prepare(coarse_shape, table[1:], pooling.matmul)
+            streams = self.coarse_fusion.prepare(shapes.coarse, table[1:], pooling.matmul)
             mean = table.new_zeros(len(table)).index_add_(0, unit.rows.flatten(), unit.weights.flatten()) @ table
             return streams if per_pair else self.coarse_fusion(streams, None), nn.functional.normalize(mean, dim=0)
 
         points, (superpoints, place) = both(fine, coarse)
         return Features(
             *(pyramid.points, pyramid.patches, pyramid.centres, pyramid.superpoints, pyramid.voxel),
-            shape=self.shape_matcher.keys(coarse_shape) if self.shape_matcher else None,
-            positions=shapes.positions,
+            shape=shapes.keys,
+            positions=prepared.positions,
             routing=self.router(pyramid.pool(semantics, SEMANTIC_NEIGHBOURS)) if self.router else None,
             coarse=superpoints,
             fine=points,
@@ -192,6 +198,11 @@ class V3Reg(nn.Module):
             matched = gather(source.points, found.source), gather(target.points, found.target), found.scores
             poses = refit(local_poses(*matched, found.patches, count), *matched, 2 * max(source.voxel, target.voxel), 1)
         return Comparison(found, poses, *similar, fine, self.matcher.fine.log_sharpness.exp())
+
+    def _shapes(self, pyramid: Pyramid, semantics: Tensor | None) -> Shapes:
+        fine, coarse = self.kpconv(pyramid, semantics)
+        keys = self.shape_matcher.keys(coarse) if self.shape_matcher else None
+        return Shapes(self.fine_fusion.from_geometry(fine), self.coarse_fusion.from_geometry(coarse), keys)
 
     def _gated(self, frame: Features, T: Tensor, other: Features) -> tuple[Tensor, Keys]:
         with torch.autocast(frame.points.device.type, enabled=False):

@@ -22,6 +22,18 @@ def clipped_residual(T: Tensor, points: Tensor, other: Tensor, clip: float) -> T
 
 
 @dataclass(frozen=True)
+class Shares:
+    """Geometry's share of the fusion. hidden: (N, ...) of the projection's first layer, then of the gate's.
+
+    for_v: those layers' weights on the visual stream. geometric: (N, width).
+    """
+
+    hidden: Tensor
+    for_v: Tensor
+    geometric: Tensor
+
+
+@dataclass(frozen=True)
 class Streams:
     """All of the fusion that does not depend on the other frame.
 
@@ -52,25 +64,29 @@ class TACGAF(nn.Module):
         )
         self.W_r = linear_from(torch.eye(width)) if fusion.gate and fusion.residual_branch else None
 
-    def prepare(self, geometry: Tensor, tokens: Tensor, lift: Callable[[Tensor], Tensor]) -> Streams:
-        """geometry: (N, C). tokens: (T, visual_width). lift: the linear map from a `Lifting`'s table to the points."""
-        v = nn.functional.linear(torch.cat([self.invalid_token, GAIN * tokens]), self.W_v.weight)
+    def from_geometry(self, geometry: Tensor) -> Shares:
+        """geometry: (N, C). This half needs no tokens, and so can run beside the backbone."""
 
         def on_geometry(weight: Tensor, bias: Tensor) -> Tensor:
             # Multiplying the matrices first spares every point a layer.
             return nn.functional.linear(geometry, weight @ self.W_g.weight, weight @ self.W_g.bias + bias)
 
-        def on_both(layer: nn.Linear) -> Tensor:
-            for_g, for_v = layer.weight.chunk(2, dim=1)
-            return on_geometry(for_g, for_v @ self.W_v.bias + layer.bias) + lift(v @ for_v.T)
+        layers = [layer for layer in (self.proj_input, self.gate_input) if layer is not None]
+        for_g, for_v = torch.cat([layer.weight for layer in layers]).chunk(2, dim=1)
+        hidden = on_geometry(for_g, for_v @ self.W_v.bias + torch.cat([layer.bias for layer in layers]))
+        return Shares(
+            hidden, for_v, self.W_g(geometry) if self.W_r is None else on_geometry(self.W_r.weight, self.W_r.bias)
+        )
 
-        hidden = on_both(self.proj_input).relu()
-        projected = nn.functional.linear(hidden, self.proj_output.weight, self.proj_output.bias + self.W_v.bias)
+    def prepare(self, shares: Shares, tokens: Tensor, lift: Callable[[Tensor], Tensor]) -> Streams:
+        """tokens: (T, visual_width). lift: the linear map from a `Lifting`'s table to the points."""
+        v = nn.functional.linear(torch.cat([self.invalid_token, GAIN * tokens]), self.W_v.weight)
+        hidden, *gate_input = (shares.hidden + lift(v @ shares.for_v.T)).split(self.proj_input.out_features, dim=1)
+        projected = nn.functional.linear(hidden.relu(), self.proj_output.weight, self.proj_output.bias + self.W_v.bias)
         projected = projected + lift(v)
-        gate_input = None if self.gate_input is None else on_both(self.gate_input)
         if self.W_r is None:
-            return Streams(gate_input, projected + self.W_g(geometry), None)
-        return Streams(gate_input, projected, on_geometry(self.W_r.weight, self.W_r.bias))
+            return Streams(next(iter(gate_input), None), projected + shares.geometric, None)
+        return Streams(gate_input[0], projected, shares.geometric)
 
     def forward(self, streams: Streams, residual: Tensor | None) -> Tensor:
         """Eq. 9 and 11: fused features (N, width), given each point's clipped residual (N,), by default 1."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from v3reg_ros.geometry.vectors import Vector, at, cross, dot, put, unit
+from v3reg_ros.geometry.vectors import Vector, add, at, cross, dot, put, unit
 from v3reg_ros.pose.constants import HALF_SUPPORT, MODE_WIDTH, MODES_APART
 from v3reg_ros.runtime.kernels import Doubles, Doubles2, Floats2, inlined, kernel
 
@@ -39,17 +39,7 @@ class Directions(NamedTuple):
         axes = normals[:: len(normals) // _SEEDS + 1].astype(np.float64)
         for some, widths in ((normals[::4], (3, 2, 1.5, 1)), (normals, (1, 1))):
             axes, support = _shifted(axes, np.ascontiguousarray(some.T), MODE_WIDTH * np.array(widths))
-        order = np.argsort(-support)
-        axes = axes[order]
-        support = support[order] * ~np.tril(np.abs(axes @ axes.T) > math.cos(MODES_APART), -1).any(1)
-        best = np.argsort(-support)[:_KEPT]
-        axes, weights = axes[best], support[best] ** 2 / (support[best] ** 2 + HALF_SUPPORT**2)
-        slant = np.abs(axes @ axes.T)
-        merit = np.outer(weights, weights) * (1.01 - np.minimum(4 * slant, 1)) + 1e-6 * (1 - slant)
-        first, second = (axes[index].tolist() for index in divmod(np.triu(merit, 1).argmax(), len(axes)))
-        # The nudge gives a frame also when the two are parallel.
-        third = unit(cross(first, (second[0] + 3e-5, second[1] + 5e-5, second[2] + 8e-5)))
-        return cls(axes, weights, np.array([first, cross(third, first), third]).T.copy())
+        return _strongest(axes, support)
 
 
 def manhattan_rotations(source: Directions, target: Directions) -> np.ndarray:
@@ -83,3 +73,29 @@ def _shifted(seeds: Doubles2, normals: Floats2, widths: Doubles) -> tuple[np.nda
             axis, support[k] = unit((x, y, z)), total
         put(axes[k], axis)
     return axes, support
+
+
+@kernel
+def _strongest(modes: Doubles2, support: Doubles) -> Directions:
+    left, axes, weights, frame = support.copy(), np.empty((_KEPT, 3)), np.empty(_KEPT), np.empty((3, 3))
+    for k in range(len(modes)):
+        for m in range(len(modes)):
+            if (support[m], k) > (support[k], m) and abs(dot(at(modes, k), at(modes, m))) > math.cos(MODES_APART):
+                left[k] = 0
+    first = second = 0
+    best = -1.0
+    for k in range(_KEPT):
+        mode = left.argmax()
+        put(axes[k], at(modes, mode))
+        weights[k], left[mode] = max(left[mode], 0) ** 2 / (left[mode] ** 2 + HALF_SUPPORT**2), -1
+        for m in range(k):
+            slant = abs(dot(at(axes, k), at(axes, m)))
+            merit = weights[k] * weights[m] * (1.01 - min(4 * slant, 1)) + 1e-6 * (1 - slant)
+            if merit > best:
+                best, first, second = merit, m, k
+    # The nudge gives a frame also when the two are parallel.
+    x = at(axes, first)
+    z = unit(cross(x, add(at(axes, second), (3e-5, 5e-5, 8e-5))))
+    for row in range(3):
+        put(frame[row], (x[row], cross(z, x)[row], z[row]))
+    return Directions(axes, weights, frame)

@@ -11,9 +11,9 @@ import numpy as np
 from v3reg_ros.geometry.neighbours import NearestField, nearest_field, slot_at
 from v3reg_ros.geometry.range_map import RangeMap
 from v3reg_ros.geometry.se3 import extent_of
-from v3reg_ros.geometry.surface import Surface
 from v3reg_ros.geometry.vectors import Rows, at, column, dot, move, sub
 from v3reg_ros.geometry.voxels import EMPTY
+from v3reg_ros.geometry.working_frame import Geometry
 from v3reg_ros.pose.manhattan import Directions
 from v3reg_ros.pose.shading import Picture, Shades, Shading, shade
 from v3reg_ros.runtime.kernels import Floats, Floats2, Ints, inlined
@@ -88,19 +88,24 @@ class Scene:
     extent: np.ndarray
 
     @classmethod
-    def build(cls, surface: Surface, views: list[Shading], ranges: RangeMap, has_origin: bool) -> Scene:
+    def build(cls, geometry: Geometry, shadings: list[Shading], has_origin: bool) -> Scene:
+        surface, views = geometry.surface, list(zip(shadings, geometry.projectors, strict=True))
+
         def layer(points: np.ndarray, parent: np.ndarray, spacing: float) -> Layer:
             normals, ground = surface.normals.take(parent, 0), surface.ground.take(parent)
             shades = shade(points, normals, views, _BLUR * spacing)
             # A road is seen too flat for its markings to be placed, and they repeat.
-            shades[ground] = 0
+            shades[np.flatnonzero(ground)] = 0
             return Layer(points, normals, shades, (~ground).astype(np.float32), parent, spacing, np.zeros(0, np.int32))
 
         coarse = layer(surface.points, np.arange(len(surface.points)), surface.voxel)
         dense = layer(surface.dense, surface.parent, surface.voxel / 2)
         seen = np.count_nonzero(coarse.shades["centrality"]) >= _FEWEST_SEEN
-        pictures, directions = tuple(view.picture for view in views if seen), Directions.find(surface.normals)
-        return cls(coarse, dense, pictures, ranges.eroded(), has_origin, directions, extent_of(surface.points))
+        pictures, directions = (
+            tuple(Picture(camera, view.grey) for view, camera in views if seen),
+            Directions.find(surface.normals),
+        )
+        return cls(coarse, dense, pictures, geometry.ranges.eroded(), has_origin, directions, extent_of(surface.points))
 
     @property
     def voxel(self) -> float:

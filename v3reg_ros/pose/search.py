@@ -19,6 +19,7 @@ from v3reg_ros.pose.refinement import Problem, information, near_overlap, refine
 from v3reg_ros.pose.symmetry import alias_plausibility
 from v3reg_ros.pose.verification import Evidence, free_directions, low_odds, verify
 from v3reg_ros.pose.voting import vote, voters
+from v3reg_ros.runtime.threads import both
 
 # Scores the poses (H, 4, 4) of a step, named as in `calibration.Coefficients`, by their features.
 Ranking = Callable[[str, np.ndarray, Features], np.ndarray]
@@ -38,12 +39,14 @@ class Candidates:
 def propose(pair: Pair, config: PoseConfig) -> np.ndarray:
     """Poses (H, 4, 4) from consistent matches, from single patches, and from votes under the Manhattan rotations."""
     first, second, scores = (values[: config.matches] for values in (pair.first, pair.second, pair.scores))
-    T = consistent_poses(first, second, config.consensus_poses, c.CONSENSUS_TOLERANCE * pair.voxel)
-    T = np.concatenate([T, pair.local_poses])
-    if inliers(T, first, second, scores, c.INLIER_RADIUS * pair.voxel)[0].max() > c.DECISIVE * config.matches:
-        return T
     rotations = manhattan_rotations(pair.source.directions, pair.target.directions)
-    return np.concatenate([T, _voted(pair, rotations, c.VOTE_CELL, config.voted_poses)])
+    T, voted = both(
+        lambda: consistent_poses(first, second, config.consensus_poses, c.CONSENSUS_TOLERANCE * pair.voxel),
+        lambda: _voted(pair, rotations, c.VOTE_CELL, config.voted_poses),
+    )
+    T = np.concatenate([T, pair.local_poses])
+    decisive = inliers(T, first, second, scores, c.INLIER_RADIUS * pair.voxel)[0].max() > c.DECISIVE * config.matches
+    return T if decisive else np.concatenate([T, voted])
 
 
 def rematch(pair: Pair, T: np.ndarray, config: PoseConfig) -> np.ndarray:
@@ -95,7 +98,8 @@ def examine(T: np.ndarray, pair: Pair, points: int) -> Candidates:
 def inspect(found: Candidates, index: int, pair: Pair) -> Features:
     """What a closer look at one candidate adds: patch correlation, and its symmetric aliases."""
     T, shared = found.T[index], found.shared[index]
-    return inspection_features(*correlate_patches(T, pair, shared), alias_plausibility(T, pair, shared))
+    patches, alias = both(lambda: correlate_patches(T, pair, shared), lambda: alias_plausibility(T, pair, shared))
+    return inspection_features(*patches, alias)
 
 
 def _voted(pair: Pair, rotations: np.ndarray, cell: float, count: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Annotated, NamedTuple
 
@@ -53,35 +54,36 @@ class Shading(NamedTuple):
     levels: (L, 3) where each starts, its height and its width.
     """
 
-    camera: Projector
     pixels: Floats2
     levels: Ints2
 
     @classmethod
-    def build(cls, image: np.ndarray, camera: Projector) -> Shading:
+    def build(cls, image: np.ndarray) -> Shading:
         image = _shrunk(image, _PIXELS)
-        level, planes = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), _LOGARITHM), []
-        for _ in range(_OCTAVES):
-            height, width = level.shape
+        color = cv2.transform(cv2.LUT(_shrunk(image, _COLOR_PIXELS), _LOGARITHM), _LUMINANCE_AND_CHROMA)
+        shapes = [(-(-image.shape[0] >> octave), -(-image.shape[1] >> octave)) for octave in range(_OCTAVES)]
+        starts = [0, *itertools.accumulate(height * width for height, width in shapes)]
+        levels = np.array([(start, *shape) for start, shape in zip(starts, [*shapes, color.shape[:2]], strict=True)])
+        pyramid = cls(np.empty((starts[-1] + color.size // 3, 3), np.float32), levels)
+        pyramid.pixels[starts[-1] :] = color.reshape(-1, 3)
+        level = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), _LOGARITHM)
+        for start, shape in zip(starts, shapes, strict=False):
+            level = cv2.resize(level, shape[::-1], interpolation=cv2.INTER_AREA) if start else level
             level = cv2.GaussianBlur(level, (5, 5), 0.9, borderType=cv2.BORDER_REPLICATE)
-            planes.append(_with_slopes(level))
-            level = cv2.resize(level, ((width + 1) // 2, (height + 1) // 2), interpolation=cv2.INTER_AREA)
-        planes.append(cv2.transform(cv2.LUT(_shrunk(image, _COLOR_PIXELS), _LOGARITHM), _LUMINANCE_AND_CHROMA))
-        rows = [plane.reshape(-1, 3) for plane in planes]
-        starts = np.cumsum([0, *map(len, rows[:-1])])
-        return cls(camera, np.concatenate(rows), np.c_[starts, [plane.shape[:2] for plane in planes]])
+            _with_slopes(level, pyramid, start)
+        return pyramid
 
     @property
-    def picture(self) -> Picture:
+    def grey(self) -> np.ndarray:
         _, height, width = self.levels[0]
-        return Picture(self.camera, self.pixels[: height * width, 0].reshape(height, width).copy())
+        return self.pixels[: height * width, 0].reshape(height, width).copy()
 
 
-def shade(points: np.ndarray, normals: np.ndarray, views: list[Shading], blur: float) -> np.ndarray:
+def shade(points: np.ndarray, normals: np.ndarray, views: list[tuple[Shading, Projector]], blur: float) -> np.ndarray:
     """The `SHADE` of each point (N, 3), from the view that sees it nearest its centre. blur: in metres."""
     shades = np.zeros(len(points), SHADE)
-    for view in views:
-        shades = _shaded(shades, view, *projected(view.camera, points), normals, blur)
+    for view, camera in views:
+        shades = _shaded(shades, view, camera.matrix, *projected(camera, points), normals, blur)
     return shades
 
 
@@ -89,6 +91,7 @@ def shade(points: np.ndarray, normals: np.ndarray, views: list[Shading], blur: f
 def _shaded(
     earlier: Shades,
     view: Shading,
+    matrix: Doubles2,
     x: Floats,
     y: Floats,
     depth: Floats,
@@ -96,7 +99,7 @@ def _shaded(
     normals: Floats2,
     blur: float,
 ) -> np.ndarray:
-    shades, (across, down, ahead) = earlier.copy(), rows_of(view.camera.matrix)
+    shades, (across, down, ahead) = earlier.copy(), rows_of(matrix)
     pixels, levels = view.pixels, view.levels
     focal = norm(cross(across, ahead)) * levels[0, 2] / 2
     for i in range(len(shades)):
@@ -126,18 +129,16 @@ def _bilinear(pixels: np.ndarray, level: Vector, x: float, y: float) -> Vector:
 
 
 @kernel
-def _with_slopes(level: Floats2) -> np.ndarray:
-    """(H, W, 3) each pixel, and its central differences over image coordinates."""
+def _with_slopes(level: Floats2, pyramid: Shading, start: int) -> None:
+    """Fill a level of the pyramid with each pixel, and its central differences over image coordinates."""
     height, width = level.shape
-    result = np.empty((height, width, 3), np.float32)
+    across, down = np.float32(width / 4), np.float32(height / 4)
     for row in range(height):
         above, own, below = level[max(row - 1, 0)], level[row], level[min(row + 1, height - 1)]
+        pixels = pyramid.pixels[start + row * width :]
         for u in range(width):
-            result[row, u, 0], result[row, u, 2] = own[u], (below[u] - above[u]) * np.float32(height / 4)
-            result[row, u, 1] = (own[np.uint32(min(u + 1, width - 1))] - own[np.uint32(max(u - 1, 0))]) * np.float32(
-                width / 4
-            )
-    return result
+            left, right = own[np.uint32(max(u - 1, 0))], own[np.uint32(min(u + 1, width - 1))]
+            pixels[u, 0], pixels[u, 1], pixels[u, 2] = own[u], (right - left) * across, (below[u] - above[u]) * down
 
 
 @kernel
