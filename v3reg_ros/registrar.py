@@ -49,7 +49,7 @@ class Registrar:
         """Without `weights` the network is untrained. `from_preset` finds the shipped ones."""
         self.config = config
         self.device = choose_device(device)
-        self._spare_threads = torch.get_num_threads() - 1
+        self.spare_threads = torch.get_num_threads() - 1
         self.estimator = Estimator(config.pose, load_calibration(config.pose.calibration), config.surface.voxel)
         self.backbone = Backbone(config.model.vision, locate_backbone(config.model.vision.backbone, backbone_path))
         self.network = V3Reg(config.model, self.backbone.width)
@@ -129,7 +129,7 @@ class Registrar:
 
     def running(self) -> AbstractContextManager[None]:
         """What its encodings must be worked on within: no gradients, and its own use of threads."""
-        return inference(self._spare_threads)
+        return inference(self.spare_threads)
 
     def match(self, source: Encoding, target: Encoding) -> Pair | None:
         """All that the network says, as the pose stage takes it, while `running`. None if there is nothing to match."""

@@ -23,7 +23,7 @@ COMMANDS: dict[str, str] = {
     "play": "replay a bag to the running node",
     "train": "train the network on recordings with poses, and on generated scenes",
     "benchmark": "time registration and tracking, stage by stage, beside other methods",
-    "fetch": "save the backbone in a folder, for a robot that is offline",
+    "fetch": "download the backbone and compile the kernels, ahead of the first start",
     "calibrate": "refit how poses are ranked, and their confidence and covariance",
     "export": "write a saved map's cloud, trajectory or picture",
 }

@@ -51,13 +51,8 @@ def run(args: argparse.Namespace) -> int:
     jobs, steps = _recorded(sequence, args) if sequence else speed.built_in(outdoor, args.pairs)
 
     registrar.warm_up(jobs[0][0].frame())
-    timings = {
-        (_REGISTER, "v3reg"): speed.measure(speed.ours(registrar, track=False), jobs),
-        (_BOTH, "v3reg"): speed.measure(speed.ours_from_scratch(registrar), jobs),
-        (_TRACK, "v3reg"): speed.measure(speed.ours(registrar, track=True), steps),
-    }
     large = [(speed.enlarged(a), speed.enlarged(b)) for a, b in jobs[:: -(-len(jobs) // _ENLARGED_PAIRS)]]
-    timings[_LARGE, "v3reg"] = speed.measure(speed.ours(registrar, track=False), large)
+    timings = {(_LARGE, "v3reg"): speed.measure([speed.ours(registrar, track=False)], large)[0]}
     figures["peak_bytes"] = speed.peak_memory(registrar.device)
     on_cpu = registrar
     if registrar.device.type != "cpu":
@@ -66,8 +61,14 @@ def run(args: argparse.Namespace) -> int:
         figures["against_cpu"] = speed.disagreement(registrar, on_cpu, jobs)
     figures["operations"] = speed.operations(on_cpu, jobs[0])
     figures["operations_per_second"] = speed.matrix_rate(registrar.device)
-    for (work, name), contender in _peers(args.against, outdoor, jobs[0][0].depth is not None).items():
-        timings[work, name] = speed.measure(contender, steps if work == _TRACK else jobs)
+    contenders = {
+        (_REGISTER, "v3reg"): speed.ours(registrar, track=False),
+        (_BOTH, "v3reg"): speed.ours_from_scratch(registrar),
+        (_TRACK, "v3reg"): speed.ours(registrar, track=True),
+    } | _peers(args.against, outdoor, jobs[0][0].depth is not None)
+    for tracking, given in ((False, jobs), (True, steps)):
+        group = {row: contender for row, contender in contenders.items() if (row[0] == _TRACK) == tracking}
+        timings.update(zip(group, speed.measure(list(group.values()), given), strict=True))
 
     _print(timings, figures, environment()["machine"])
     if args.json:
@@ -105,7 +106,7 @@ def _print(timings: dict[tuple[str, str], Timing], figures: dict[str, Any], mach
     from v3reg_ros.evaluation.report import Table, print_table
 
     def milliseconds(timing: Timing, stage: str) -> list[str]:
-        return [f"{1e3 * seconds:.1f}" for seconds in timing.seconds.get(stage, ())] or ["", ""]
+        return [f"{1e3 * seconds:.1f}" for seconds in timing.seconds.get(stage, [])[::2]] or ["", ""]
 
     rows = []
     for (work, name), timing in sorted(timings.items(), key=lambda item: item[0][0]):
@@ -113,11 +114,11 @@ def _print(timings: dict[tuple[str, str], Timing], figures: dict[str, Any], mach
             timing.seconds["total"][0] / timings[_TRACK if work == _TRACK else _REGISTER, "v3reg"].seconds["total"][0]
         )
         rows.append([work, name, *milliseconds(timing, "total"), f"{ratio:.2f}", f"{timing.accepted}/{timing.runs}"])
-    print_table(Table("Milliseconds", ["Work", "Method", "Median", "95%", "Times ours", "Accepted"], rows, labels=2))
+    print_table(Table("Milliseconds", ["Work", "Method", "Median", "90%", "Times ours", "Accepted"], rows, labels=2))
     own = [timings[work, "v3reg"] for work in (_REGISTER, _LARGE, _TRACK)]
     stages = [stage for stage in {name: 0 for timing in own for name in timing.seconds} if stage != "total"]
     rows = [[stage, *(cell for timing in own for cell in milliseconds(timing, stage))] for stage in stages]
-    print_table(Table("Our stages", ["Stage", "register", "95%", "10x", "95%", "track", "95%"], rows, labels=1))
+    print_table(Table("Our stages", ["Stage", "register", "90%", "10x", "90%", "track", "90%"], rows, labels=1))
 
     operations, rate = figures["operations"], figures["operations_per_second"]
     where = (

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import resource
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -30,11 +30,11 @@ ENLARGEMENT = 10
 
 @dataclass(frozen=True)
 class Timing:
-    """seconds: the median and 95th percentile of each stage, and of the "total"."""
+    """seconds: the median and the 95th and 90th percentiles of each stage, and of the "total"."""
 
     runs: int
     accepted: int
-    seconds: dict[str, tuple[float, float]]
+    seconds: dict[str, list[float]]
 
 
 def built_in(outdoor: bool, count: int) -> tuple[list[Job], list[Job]]:
@@ -107,31 +107,35 @@ def motion(source: Sample, target: Sample) -> np.ndarray:
     return invert(target.T_world_sensor) @ source.T_world_sensor
 
 
-def measure(contender: Contender, jobs: list[Job]) -> Timing:
-    """The first job also runs once untimed."""
-    contender(jobs[0][1])(jobs[0][0])
-    stages, accepted = defaultdict(list), 0
-    for source, target in jobs:
-        run = contender(target)
-        start = time.perf_counter()
-        holds, seconds = run(source)
-        for name, value in {**seconds, "total": time.perf_counter() - start}.items():
-            stages[name].append(value)
-        accepted += holds
-    padded = {name: values + [0.0] * (len(jobs) - len(values)) for name, values in stages.items()}
-    return Timing(
-        len(jobs), accepted, {k: (float(np.median(v)), float(np.percentile(v, 95))) for k, v in padded.items()}
-    )
+def measure(contenders: list[Contender], jobs: list[Job]) -> list[Timing]:
+    """They take turns job by job, so that other load on the machine meets all alike. The first job also runs untimed."""
+    rounds = [[_timed(contender, *job) for contender in contenders] for job in [jobs[0], *jobs]]
+    return [_summary(list(runs)) for runs in zip(*rounds[1:], strict=True)]
+
+
+def _timed(contender: Contender, source: Sample, target: Sample) -> tuple[bool, dict[str, float]]:
+    run = contender(target)
+    start = time.perf_counter()
+    holds, seconds = run(source)
+    return holds, {**seconds, "total": time.perf_counter() - start}
+
+
+def _summary(runs: list[tuple[bool, dict[str, float]]]) -> Timing:
+    stages = {name: [seconds.get(name, 0.0) for _, seconds in runs] for _, some in runs for name in some}
+    percentiles = {name: np.percentile(values, (50, 95, 90)).tolist() for name, values in stages.items()}
+    return Timing(len(runs), sum(holds for holds, _ in runs), percentiles)
 
 
 def operations(registrar: Registrar, job: Job) -> int:
-    """Those in one registration's matrix products. The registrar is on the CPU, since a graph's cannot be counted."""
-    run = ours(registrar, track=False)(job[1])
-    with FlopCounterMode(display=False) as counter:
-        run(job[0])
-        # The counter does not see the thread on which the backbone ran.
-        for view in job[0].frame().views:
-            registrar.backbone(view.image)
+    """Those in one registration's matrix products."""
+    key, alone = registrar.encode(job[1].frame()), copy.copy(registrar)
+    # The counter sees no other thread, and does not know the backbone's packed layers.
+    alone.spare_threads = 0
+    packed = {torch.ops.mkldnn._linear_pointwise: lambda x, *_, out_shape, **__: 2 * math.prod(x) * out_shape[-1]}
+    with FlopCounterMode(
+        display=False, custom_mapping=packed if torch.backends.mkldnn.is_available() else {}
+    ) as counter:
+        alone.register(job[0].frame(), key)
     return counter.get_total_flops()
 
 

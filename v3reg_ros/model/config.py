@@ -21,7 +21,7 @@ class KPConvConfig(Settings):
     )
     output: int = Field(64, ge=48, description="Channels of the geometric features.")
     blocks: int = Field(1, ge=1, description="Residual blocks in each stage, after the strided one.")
-    neighbours: int = Field(10, ge=4, le=64, description="Points under each convolution.")
+    neighbours: int = Field(16, ge=4, le=64, description="Points under each convolution.")
     radius: float = Field(2.5, gt=0, description="Convolution radius, in the stage's voxels.")
     spacing: float = Field(4.0, ge=3, le=16, description="Spacing of the superpoints, in voxels.")
     axes: Literal["normal", "upright", "sensor"] = Field(
@@ -66,9 +66,9 @@ class SageConfig(Settings):
 
 
 class MatchingConfig(Settings):
-    patch_pairs: int = Field(96, ge=1, le=8192, description="Superpoint matches that go on to fine matching.")
+    patch_pairs: int = Field(128, ge=1, le=8192, description="Superpoint matches that go on to fine matching.")
     patch_size: int = Field(24, ge=4, le=128, description="Points in a superpoint's patch.")
-    top_k: int = Field(3, ge=1, le=4, description="A fine match is among the best k of both its points.")
+    top_k: int = Field(4, ge=1, le=4, description="A fine match is among the best k of both its points.")
     sinkhorn_rounds: int = Field(3, ge=1, description="Rounds of optimal transport.")
     local_poses: int = Field(0, ge=0, le=512, description="Poses from single patch pairs (LGR) that join the search.")
     max_matches: int = Field(1500, ge=3, description="Matches that the network returns.")
