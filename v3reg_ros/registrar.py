@@ -74,7 +74,7 @@ class Registrar:
         weights: a file from `v3reg train`, or "untrained"; by default those beside the preset, or else the shipped.
         backbone_path: a folder from `v3reg fetch`. overrides: settings by dotted name.
         """
-        config = load_config(preset, overrides)
+        config: Config = load_config(preset, overrides)
         shipped = locate_weights("indoor" if config.surface.match_ground else "outdoor", weights)
         return cls(config, device, locate_weights(preset, weights) or shipped, backbone_path)
 
@@ -148,7 +148,7 @@ class Registrar:
             for it, keys in zip(sides, said.keys, strict=True)
         )
         similarity = Similarity(said.similarity.numpy(), a, b, float(said.sharpness))
-        arrays = first, second, found.scores.numpy(), found.patches.numpy(), said.poses.double().numpy()
+        arrays = first, second, found.scores.numpy(), found.patches.numpy(), said.poses.numpy()
         return Pair(source.scene, target.scene.as_target, *arrays, said.similar_places.numpy(), similarity)
 
     def _example(self) -> Frame:

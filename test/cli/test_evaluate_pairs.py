@@ -56,8 +56,8 @@ def test_an_edited_calibration_or_other_weights_are_another_method():
     Path("own.json").write_text((SHIPPED / "indoor.json").read_text())
     registrar = Registrar.from_preset("indoor", overrides={"pose.calibration": "own.json"})
     first = V3Reg(registrar).identity
-    Path("own.json").write_text((SHIPPED / "outdoor.json").read_text())
-    assert V3Reg(Registrar(registrar.config)).identity != first
+    Path("own.json").write_text((SHIPPED / "indoor.json").read_text().replace('"bias": -', '"bias": -1'))
+    assert V3Reg(Registrar.from_preset("indoor", overrides={"pose.calibration": "own.json"})).identity != first
     assert V3Reg(registrar).identity == first
     next(registrar.network.parameters()).data += 1
     assert V3Reg(registrar).identity != first

@@ -225,9 +225,9 @@ def test_georeferenced_frames_are_mapped_and_found_again_exactly(tmp_path):
     Snapshot.of(tracker.map).write(tmp_path / "map")
     keyframes = load_map(tmp_path / "map", MappingConfig())
     stored = transform_points(keyframes.keyframes[0].pose, keyframes.keyframes[0].frame.unpack().points.astype(float))
-    np.testing.assert_allclose(stored, surveyed(0).points[3:], rtol=0, atol=1e-3)
+    np.testing.assert_allclose(stored, surveyed(0).points, rtol=0, atol=1e-3)
     found = Tracker(walks.registrar(), keyframes).step(Observation(later := surveyed(2), 1.0)).estimate.T_map_base
-    np.testing.assert_allclose(transform_points(found, later.points[3:]), later.points[3:], rtol=0, atol=0.05)
+    np.testing.assert_allclose(transform_points(found, later.points), later.points, rtol=0, atol=0.05)
 
 
 def test_a_map_of_release_0_1_still_places_a_frame():

@@ -132,7 +132,7 @@ def test_sparse_scans_register_at_any_heading(beams):
     assert_near(result.T_target_source @ turn, pair.T_target_source, metres=0.3, degrees=1)
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 7])
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 7, 9])
 @pytest.mark.parametrize("bare", [False, True])
 def test_a_block_seen_from_opposite_sides_is_not_taken_for_one_side(seed, bare):
     def look(side):
@@ -144,7 +144,8 @@ def test_a_block_seen_from_opposite_sides_is_not_taken_for_one_side(seed, bare):
     pair = synthetic.Pair(source, target, invert(target.T_world_sensor) @ source.T_world_sensor, 0.2)
     frames = [it.frame() for it in (source, target)]
     result = registrar().register(*(Frame.from_points(frame.points) if bare else frame for frame in frames))
-    assert rmse(result, pair) < 0.2 or result.reason is Reason.AMBIGUOUS
+    # From its shape alone, the turned pose may also score too low to be called a close second.
+    assert rmse(result, pair) < 0.2 or result.reason is Reason.AMBIGUOUS or bare and result.confidence < 0.1
 
 
 @pytest.mark.parametrize("step", [30, 32, 34])

@@ -20,7 +20,7 @@ _PAIRS, _PROBES = 12, 500
 # As shares of the median range: how far a pair should have moved, how far is no overlap, and how near is on a surface.
 _MOTION, _APART, _TOLERANCE = 0.3, 5.0, 0.05
 # Shares of free-space violations. True poses give under 3%, people who walk by add more, and wrong axes give 20 to 80%.
-_CLEAN, _WRONG = 0.05, 0.3
+_CLEAN, _WRONG = 0.05, 0.2
 # With this share of points on the other frame's surface, and clean, no other reading of the poses is tried.
 _AMPLE = 0.6
 
@@ -114,7 +114,7 @@ def _motion(first: np.ndarray, second: np.ndarray, scan: _Scan) -> float:
 
 
 def _scan(frame: Frame) -> _Scan | None:
-    points = frame.points[frame.points.any(axis=1)].astype(np.float64)
+    points = frame.points.astype(np.float64)
     return _Scan.of(points) if len(points) >= _PROBES else None
 
 

@@ -108,7 +108,7 @@ def motion(source: Sample, target: Sample) -> np.ndarray:
 
 
 def measure(contenders: list[Contender], jobs: list[Job]) -> list[Timing]:
-    """They take turns job by job, so that other load on the machine meets all alike. The first job also runs untimed."""
+    """They take turns job by job, so that other load meets all alike. The first job also runs untimed."""
     rounds = [[_timed(contender, *job) for contender in contenders] for job in [jobs[0], *jobs]]
     return [_summary(list(runs)) for runs in zip(*rounds[1:], strict=True)]
 
@@ -131,10 +131,10 @@ def operations(registrar: Registrar, job: Job) -> int:
     key, alone = registrar.encode(job[1].frame()), copy.copy(registrar)
     # The counter sees no other thread, and does not know the backbone's packed layers.
     alone.spare_threads = 0
-    packed = {torch.ops.mkldnn._linear_pointwise: lambda x, *_, out_shape, **__: 2 * math.prod(x) * out_shape[-1]}
-    with FlopCounterMode(
-        display=False, custom_mapping=packed if torch.backends.mkldnn.is_available() else {}
-    ) as counter:
+    packed = {}
+    if torch.backends.mkldnn.is_available():
+        packed[torch.ops.mkldnn._linear_pointwise] = lambda x, *_, out_shape, **__: 2 * math.prod(x) * out_shape[-1]
+    with FlopCounterMode(display=False, custom_mapping=packed) as counter:
         alone.register(job[0].frame(), key)
     return counter.get_total_flops()
 

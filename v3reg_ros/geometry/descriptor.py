@@ -1,6 +1,7 @@
 """A rotation-invariant description of the shape round each point: KPConv's input."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +20,11 @@ def width(axes: str) -> int:
 def typical(axes: str) -> np.ndarray:
     """(width,) about the mean descriptor: that of a nearly flat surface, at any height."""
     flat = np.exp(-1.6 * np.abs(np.linspace(-3.5, 3.5, BINS)))
-    return np.float32([*np.sqrt(np.tile(flat / flat.sum(), 3) / 3), *[0.07] * (width(axes) - 3 * BINS)])
+    return np.array([*np.sqrt(np.tile(flat / flat.sum(), 3) / 3), *[0.07] * (width(axes) - 3 * BINS)], np.float32)
 
 
 @inlined
-def line_to(own: Vector, other: Vector, distance: float, radius: float) -> Vector:
+def line_to(own: Vector, other: Vector, distance: Any, radius: float) -> Vector:
     """A unit vector, except that the line from a point to itself stays zero, whatever the rounding."""
     return scale(sub(other, own), np.float32(1) / max(distance, np.float32(0.02 * radius)))
 

@@ -23,7 +23,7 @@ def principal_axes(points: np.ndarray) -> np.ndarray:
 def find_ground(points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray]:
     """Which points (N, 3) are the lowest of their column, and the direction (3,) of up."""
     axes = principal_axes(points).astype(np.float32)
-    columns, column = group(voxel_keys(points @ (axes.T * np.float32([1, 0, 1])), _COLUMN * voxel))
+    columns, column = group(voxel_keys(points @ (axes.T * np.array([1, 0, 1], np.float32)), _COLUMN * voxel))
     # Either end of the axis may be down: it is the one where more points lie flat.
     found = [(_above_lowest(points @ up, column, len(columns)) < _THICKNESS * voxel, up) for up in (axes[1], -axes[1])]
     return max(found, key=lambda ground: ground[0].sum())

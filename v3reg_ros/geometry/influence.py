@@ -9,7 +9,8 @@ from v3reg_ros.geometry.vectors import at, dot, put, scale, unit, vector
 from v3reg_ros.runtime.kernels import Floats, Floats2, Ints2, kernel
 
 # The centre, and the directions of a cube's six faces and eight corners.
-KERNEL = 0.66 * np.float32([unit(step) for step in itertools.product((0, -1, 1), repeat=3) if step.count(0) != 1])
+_DIRECTIONS = [unit(step) for step in itertools.product((0, -1, 1), repeat=3) if step.count(0) != 1]
+KERNEL = (0.66 * np.array(_DIRECTIONS)).astype(np.float32)
 KERNEL_REACH = 0.7
 # What the kernel is fixed to.
 AXES = ("sensor", "normal", "upright")

@@ -47,7 +47,7 @@ def nearest(queries: Floats2, points: Floats2, k: int) -> Neighbours:
                 # Among boxes that touch, the most alike comes first.
                 gaps[b] += np.float32(1e-9) * (boxes[axis, b] + boxes[axis + 3, b] - low - high) ** 2
         for _ in range(len(gaps)):
-            b, furthest = gaps.argmin(), np.float32(0)
+            b, furthest = int(gaps.argmin()), np.float32(0)
             for q in range(_BLOCK):
                 furthest = max(furthest, squares[k - 1, q])
             if gaps[b] >= furthest:

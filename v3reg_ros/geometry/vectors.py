@@ -18,7 +18,7 @@ def vector(values: np.ndarray) -> Vector:
 
 
 @inlined
-def at(table: np.ndarray, row: int, column: int = 0) -> Vector:
+def at(table: np.ndarray, row: Any, column: int = 0) -> Vector:
     return table[row, column], table[row, column + 1], table[row, column + 2]
 
 
@@ -64,7 +64,7 @@ def norm(a: Vector) -> Any:
 
 
 @inlined
-def unit(a: Vector) -> Vector:
+def unit(a: Any) -> Vector:
     return scale(a, 1 / max(norm(a), 1e-30))
 
 

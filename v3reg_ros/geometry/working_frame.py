@@ -29,10 +29,8 @@ if TYPE_CHECKING:
 # Beyond this many points, more only fall into the same voxels.
 _MOST_POINTS = 150_000
 _FEWEST_POINTS = 30
-# In metres. Single precision holds a centimetre this far out.
-_FURTHEST = 1e5
-# In median distances from the middle of a cloud. Points beyond have no say in where its sensor stood.
-_STRAY = 50
+# Where the sensor's position is unknown, points this many median distances from a cloud's middle are strays.
+_STRAY = 100
 
 
 @dataclass(frozen=True)
@@ -53,12 +51,11 @@ class Geometry:
             return None
         if len(points) > _MOST_POINTS:
             points = points.take(np.sort(np.random.default_rng(0).integers(len(points), size=_MOST_POINTS)), 0)
-        centre = _centre(frame, points, scan=not config.match_ground)
-        cloud = _about(points, centre, _FURTHEST if frame.origin is None else config.max_range)
+        cloud = _about(points, *(bounds := _centre_and_range(frame, points, config)))
         if len(cloud) < _FEWEST_POINTS:
             return None
         R = frame.views[0].T_camera_sensor[:3, :3] if frame.views else principal_axes(cloud)
-        T, cloud = compose(R, -R @ centre), cloud @ R.T.astype(np.float32)
+        T, cloud = compose(R, -R @ bounds[0]), cloud @ R.T.astype(np.float32)
         budget, outdoors = (config.min_points, config.max_points), not config.match_ground
         surface = Surface.build(cloud, config.voxel, budget, outdoors, 0 if outdoors else neighbours)
         if len(surface.points) < _FEWEST_POINTS:
@@ -76,25 +73,27 @@ class Geometry:
         return cls(T, surface, ranges, tuple(projectors), semantics)
 
 
-def _centre(frame: Frame, points: np.ndarray, scan: bool) -> np.ndarray:
-    """The sensor, or where it most likely stood: normals face this point."""
+def _centre_and_range(frame: Frame, points: np.ndarray, config: SurfaceConfig) -> tuple[np.ndarray, float]:
+    """The sensor, or where it most likely stood, which normals face; and how far from there points count."""
     if frame.origin is not None:
-        return frame.origin.copy()
-    if frame.views:
-        return invert(frame.views[0].T_camera_sensor)[:3, 3].copy()
+        return frame.origin.copy(), config.max_range
     sample = points[:: len(points) // 512 + 1].astype(np.float64)
     middle = np.median(sample, axis=0)
-    cloud = _about(points, middle, _STRAY * float(np.median(np.linalg.norm(sample - middle, axis=1))))
-    if len(cloud) < _FEWEST_POINTS:
-        return middle
-    mean = cloud.mean(0, dtype=np.float64)
-    # A LiDAR's points crowd round it, and foliage hides too much for any other guess.
-    return middle + mean + (0 if scan else guess_viewpoint(cloud - mean))
+    furthest = _STRAY * float(np.median(np.linalg.norm(sample - middle, axis=1)))
+    if frame.views:
+        centre = invert(frame.views[0].T_camera_sensor)[:3, 3].copy()
+    elif len(cloud := _about(points, middle, furthest)) < _FEWEST_POINTS:
+        centre = middle
+    else:
+        mean = cloud.mean(0, dtype=np.float64)
+        # A LiDAR's points crowd round it, and foliage hides too much for any other guess.
+        centre = middle + mean + (guess_viewpoint(cloud - mean) if config.match_ground else 0)
+    return centre, furthest + float(np.linalg.norm(centre - middle))
 
 
 @kernel
 def _about(points: Reals2, centre: Doubles, furthest: float) -> np.ndarray:
-    """Points (N, 3) relative to a centre, without those out of range, and those at it, which are rays with no return."""
+    """Points (N, 3) about a centre, less those out of range, and those at it, which are rays with no return."""
     cloud, count = np.empty((len(points), 3), np.float32), 0
     for i in range(len(points)):
         p = sub(at(points, i), vector(centre))

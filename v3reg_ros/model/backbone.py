@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import cv2
 import numpy as np
@@ -108,9 +108,9 @@ class Backbone(nn.Module):
 
     def _tokens(self, image: Tensor) -> Tensor:
         weight = self.vit.patch_embed.proj.weight
-        pixels = image.to(weight.device).permute(2, 0, 1).contiguous()[None].float()
+        pixels = image.permute(2, 0, 1).contiguous()[None].float()
         mean, std = (255 * pixels.new_tensor(self.vit.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
-        batch = pixels.sub_(mean).div_(std).to(weight.dtype)
+        batch = pixels.sub_(mean).div_(std).to(weight.dtype).to(weight.device)
         (tokens,) = self.vit.forward_intermediates(
             batch, indices=1, norm=True, output_fmt="NLC", intermediates_only=True
         )
@@ -123,7 +123,7 @@ class _Packed(nn.Module):
     def __init__(self, layer: nn.Linear, rows: int, gelu: bool = False) -> None:
         super().__init__()
         self.packed, self.bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight, rows), layer.bias
-        self.activation = ("gelu", [], "none") if gelu else ("none", [], "")
+        self.activation: tuple[str, list, str] = ("gelu", [], "none") if gelu else ("none", [], "")
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, *self.activation)
@@ -131,9 +131,9 @@ class _Packed(nn.Module):
 
 def _pack(block: Any, rows: int) -> None:
     """Fewer passes over the tokens, for a block of the usual kind."""
-    attention, mlp = block.attn, block.mlp
-    if not (isinstance(attention, Attention) and isinstance(mlp, Mlp) and isinstance(mlp.act, nn.GELU)):
+    if not (isinstance(block.attn, Attention) and isinstance(block.mlp, Mlp) and isinstance(block.mlp.act, nn.GELU)):
         return
+    attention, mlp = cast(Any, block.attn), cast(Any, block.mlp)
     for layer, layer_scale in ((attention.proj, block.ls1), (mlp.fc2, block.ls2)):
         layer.weight.data, layer.bias.data = (
             layer_scale(layer.weight.data.T).T.contiguous(),

@@ -1,4 +1,7 @@
-"""V3Reg from tokens and points to matches (section 2.2.1)."""
+"""V3Reg from tokens and points to matches (section 2.2.1).
+
+Products of coordinates are in double precision, which neither TF32 nor autocast touches.
+"""
 
 from __future__ import annotations
 
@@ -124,13 +127,15 @@ class V3Reg(nn.Module):
         return Prepared(pyramid, lifting, positions, None if self.config.sage.kpconv else self._shapes(pyramid, None))
 
     def embed(self, prepared: Prepared, tokens: Sequence[Tensor], semantics: Tensor | None) -> Features:
-        """tokens: (rows, columns, C) for each view. semantics: (N, C) for the pyramid's points, where they are given."""
+        """tokens: (rows, columns, C) for each view. semantics: (N, C) for the pyramid's points, if given."""
         pyramid, lifting = prepared.pyramid, prepared.lifting
         table = torch.cat([pyramid.points.new_zeros(1, self.visual_width), *(grid.flatten(0, 1) for grid in tokens)])
         unit, per_pair = lifting.unit(table), self.config.fusion.first_pose and self.shape_matcher is not None
         semantics = self._semantics(semantics)
-        if semantics is None and (self.router or self.config.sage.kpconv):
-            semantics = unit.sample(table.detach())
+        routing = None
+        if self.router or self.config.sage.kpconv:
+            semantics = unit.sample(table.detach()) if semantics is None else semantics
+            routing = self.router(pyramid.pool(semantics, SEMANTIC_NEIGHBOURS)) if self.router else None
         shapes = prepared.shapes or self._shapes(pyramid, semantics)
 
         def fine() -> Streams | Keys:
@@ -143,15 +148,15 @@ class V3Reg(nn.Module):
             mean = table.new_zeros(len(table)).index_add_(0, unit.rows.flatten(), unit.weights.flatten()) @ table
             return streams if per_pair else self.coarse_fusion(streams, None), nn.functional.normalize(mean, dim=0)
 
-        points, (superpoints, place) = both(fine, coarse)
+        points, superpoints = both(fine, coarse)
         return Features(
             *(pyramid.points, pyramid.patches, pyramid.centres, pyramid.superpoints, pyramid.voxel),
             shape=shapes.keys,
             positions=prepared.positions,
-            routing=self.router(pyramid.pool(semantics, SEMANTIC_NEIGHBOURS)) if self.router else None,
-            coarse=superpoints,
+            routing=routing,
+            coarse=superpoints[0],
             fine=points,
-            descriptor=place,
+            descriptor=superpoints[1],
         )
 
     @torch.no_grad()
@@ -159,9 +164,9 @@ class V3Reg(nn.Module):
         """T_init (4, 4), from the superpoint matches that keep their lengths, by geometry alone. It is often wrong."""
         assert self.shape_matcher is not None
         first, second, _ = best_pairs(self.shape_matcher(source.shape, target.shape).matched, _FIRST_POSE_MATCHES)
-        a, b = source.superpoints[first, :3], target.superpoints[second, :3]
+        a, b = source.superpoints[first, :3].double(), target.superpoints[second, :3].double()
         spacing = self.config.kpconv.spacing * max(source.voxel, target.voxel)
-        compatible = ((torch.cdist(a, a) - torch.cdist(b, b)).abs() < spacing / 2).float()
+        compatible = ((torch.cdist(a, a) - torch.cdist(b, b)).abs() < spacing / 2).double()
         shared = compatible @ compatible * compatible
         return procrustes(a, b, shared[shared.sum(1).argmax(0, keepdim=True)] ** 4, torch.linalg)[0]
 
@@ -193,11 +198,11 @@ class V3Reg(nn.Module):
         found, similar = both(
             lambda: self.matcher(self.attend(source, target, fused), fine, (source.patches, target.patches)), places
         )
-        poses = source.points.new_zeros(0, 4, 4)
+        poses = source.points.new_zeros(0, 4, 4, dtype=torch.float64)
         if count := self.config.matching.local_poses:
-            matched = gather(source.points, found.source), gather(target.points, found.target), found.scores
+            matched = source.points[found.source].double(), target.points[found.target].double(), found.scores.double()
             poses = refit(local_poses(*matched, found.patches, count), *matched, 2 * max(source.voxel, target.voxel), 1)
-        return Comparison(found, poses, *similar, fine, self.matcher.fine.log_sharpness.exp())
+        return Comparison(found, poses, similar[0], similar[1], fine, self.matcher.fine.log_sharpness.exp())
 
     def _shapes(self, pyramid: Pyramid, semantics: Tensor | None) -> Shapes:
         fine, coarse = self.kpconv(pyramid, semantics)
@@ -205,8 +210,7 @@ class V3Reg(nn.Module):
         return Shapes(self.fine_fusion.from_geometry(fine), self.coarse_fusion.from_geometry(coarse), keys)
 
     def _gated(self, frame: Features, T: Tensor, other: Features) -> tuple[Tensor, Keys]:
-        with torch.autocast(frame.points.device.type, enabled=False):
-            residual = clipped_residual(T, frame.points, other.points, self.config.fusion.residual_clip)
+        residual = clipped_residual(T, frame.points, other.points, self.config.fusion.residual_clip)
         coarse = self.coarse_fusion(frame.coarse, gather(residual, frame.patches).mean(1))
         return coarse, self._fine_keys(frame.fine, residual)
 

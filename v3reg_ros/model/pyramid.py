@@ -124,7 +124,7 @@ def _places(points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray]:
 
 def _up(surface: Surface) -> np.ndarray:
     """(3,) the ground's normal. With no ground, the working frame's own up."""
-    total = surface.ground @ surface.normals + np.float32([0, -1e-3, 0])
+    total = surface.ground @ surface.normals + np.array([0, -1e-3, 0], np.float32)
     return total / np.linalg.norm(total)
 
 

@@ -17,8 +17,8 @@ SHAPE_SCALE = 3.0**0.5
 
 def clipped_residual(T: Tensor, points: Tensor, other: Tensor, clip: float) -> Tensor:
     """Eq. 6 and 7: (N,) from 0 to 1, how far the first pose leaves points (N, 3) from the other cloud (M, 3)."""
-    nearest = [other[torch.cdist(some, other).argmin(1)] for some in apply(T, points).split(1024)]
-    return (apply(T, points) - torch.cat(nearest)).norm(dim=1).clamp_max(clip) / clip
+    moved, other = apply(T.double(), points.double()), other.double()
+    return torch.cat([torch.cdist(some, other).amin(1) for some in moved.split(512)]).clamp_max(clip).float() / clip
 
 
 @dataclass(frozen=True)

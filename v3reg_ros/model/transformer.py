@@ -60,12 +60,11 @@ class Positions:
 
 def pair_descriptors(layout: Layout) -> Tensor:
     """r_ij (4, S, S): log distance, and the cosines between the two normals and the line that joins them."""
-    points, normals = layout.points, layout.normals
-    with torch.autocast(points.device.type, enabled=False):
-        distances = torch.cdist(points, points).fill_diagonal_(0)
-        along = normals @ points.T
-        rise = (along - along.diagonal()[:, None]).div_(distances.clamp_min(0.01))
-        return torch.stack([distances.add_(1).log_(), normals @ normals.T, rise, rise.T])
+    # In double precision, because neither TF32 nor autocast may touch coordinates.
+    points, normals = layout.points.double(), layout.normals.double()
+    distances, along = torch.cdist(points, points).float(), (normals @ points.T).float()
+    rise = (along - along.diagonal()[:, None]).div_(distances.clamp_min(0.01))
+    return torch.stack([distances.log1p_(), (normals @ normals.T).float(), rise, rise.T])
 
 
 def attend_within(q: Tensor, k: Tensor, v: Tensor, rotary: Rotary | None, bias: Tensor | None) -> Tensor:

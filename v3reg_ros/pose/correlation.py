@@ -146,9 +146,9 @@ def _compared(ours: Floats3, theirs: Floats3) -> tuple[float, float, float]:
                     product += a[way, n] * shifted[n]
                     mean += window[n] * shifted[n]
                     square += window[n] * shifted[n] * shifted[n]
-                variance = max(square - mean * mean, 0)
-                least = min(least, product / math.sqrt((energies[way] + floor) * (variance + floor)))
-                products, variances = products + product, variances + variance
+                variance = max(float(square - mean * mean), 0.0)
+                least = min(least, float(product) / math.sqrt((energies[way] + floor) * (variance + floor)))
+                products, variances = products + float(product), variances + variance
             both_ways = max(both_ways, least)
             at_all = max(at_all, products / math.sqrt((xx + yy + 2 * floor) * (variances + 2 * floor)))
             energy += (xx + yy + variances) / shifts**2

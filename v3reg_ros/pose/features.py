@@ -57,9 +57,8 @@ def inspection_features(same: float, other: float, strong: float, alias: float) 
 
     Patches that correlate show that both frames saw the same side, unless most of the strong ones differ.
     """
-    differing = other / (strong + _FEW_PATCHES)
-    telling = same * (differing < 0.5) / _TELLING_PATCHES
-    values = np.log1p(same), -differing, -alias * max(1 - (1 - _PLAUSIBLE_ALIAS) * telling, 0)
+    telling = same * (other <= strong / 2) / _TELLING_PATCHES
+    values = np.log1p(same), -other / (strong + _FEW_PATCHES), -alias * max(1 - (1 - _PLAUSIBLE_ALIAS) * telling, 0)
     return dict(zip(INSPECTION_FEATURES, np.array(values), strict=True))
 
 

@@ -69,12 +69,11 @@ def verify(T: np.ndarray, pair: Pair, dense: bool, samples: int, scale: float, g
     a, b = (source.dense, target.dense) if dense else (source.coarse, target.coarse)
     count = min(samples, len(a.points))
     found = contacts(T, a, b, pair.similarity, count)
-    return Evidence(
-        _summed(found, len(T), a, b, c.SURFACE_TOLERANCE * voxel * scale, source.area(voxel) / count),
-        *free_space(T, pair, samples // 3, scale, guess),
-        *_aligned(T, source.directions, target.directions, c.ANGLE_TOLERANCE * scale),
-        *inliers(T, pair.first, pair.second, pair.scores, c.INLIER_RADIUS * voxel),
-    )
+    contact = _summed(found, len(T), a, b, c.SURFACE_TOLERANCE * voxel * scale, source.area(voxel) / count)
+    violation, hidden = free_space(T, pair, samples // 3, scale, guess)
+    parallel, square = _aligned(T, source.directions, target.directions, c.ANGLE_TOLERANCE * scale)
+    agreeing = inliers(T, pair.first, pair.second, pair.scores, c.INLIER_RADIUS * voxel)
+    return Evidence(contact, violation, hidden, parallel, square, *agreeing)
 
 
 def free_space(T: np.ndarray, pair: Pair, samples: int, scale: float, guess: bool = False) -> np.ndarray:

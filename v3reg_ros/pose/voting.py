@@ -33,7 +33,7 @@ def voters(pair: Pair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def vote(
     R: np.ndarray, source: np.ndarray, target: np.ndarray, weights: np.ndarray, axes: np.ndarray, cell: float, most: int
 ) -> np.ndarray:
-    """The poses (H, 4, 4) with most votes over rotations R (K, 3, 3), best first. axes: the target's Manhattan frame."""
+    """The poses (H, 4, 4) with most votes over rotations R (K, 3, 3), best first. axes: a Manhattan frame."""
     rotations = compose(R, np.zeros(3))
     scores, rotation, shifts = _tally(rotations, source, target, weights, np.ascontiguousarray(axes.T), cell)
     best = np.argpartition(-scores, most)[:most] if most < len(scores) else np.arange(len(scores))

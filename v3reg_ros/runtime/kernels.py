@@ -72,11 +72,12 @@ class _Kernel:
                 folder = _cache_root() / _version(Path(inspect.getfile(self.function)))
                 if not any(folder.glob(f"*/*.{self.function.__name__}-*.nbi")):
                     _announce()
-                theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+                config: Any = numba.config
+                theirs, config.CACHE_DIR = config.CACHE_DIR, str(folder)
                 try:
                     self.compiled = numba.njit(list(signatures), nogil=True, cache=True, **_OPTIONS)(self.function)
                 finally:
-                    numba.config.CACHE_DIR = theirs
+                    config.CACHE_DIR = theirs
             return self.compiled
 
 

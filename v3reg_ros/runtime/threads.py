@@ -18,7 +18,8 @@ import cv2
 import torch
 from threadpoolctl import ThreadpoolController
 
-First, Second = TypeVar("First"), TypeVar("Second")
+First = TypeVar("First")
+Second = TypeVar("Second")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 

@@ -77,9 +77,8 @@ def join(parts: Iterable[Records]) -> Records:
     joined = {}
     for name, arrays in columns.items():
         shape = np.max([array.shape[1:] for array in arrays], axis=0)
-        gaps = ([(0, 0), *((0, gap) for gap in shape - array.shape[1:])] for array in arrays)
-        padded = (np.pad(array, gap, constant_values=np.nan) for array, gap in zip(arrays, gaps, strict=True))
-        joined[name] = np.concatenate(list(padded))
+        padded = [np.pad(it, np.c_[[0] * it.ndim, [0, *shape - it.shape[1:]]], constant_values=np.nan) for it in arrays]
+        joined[name] = np.concatenate(padded)
     return joined
 
 
