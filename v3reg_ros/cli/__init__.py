@@ -4,6 +4,7 @@ Every module is imported to build the help, so each imports what is heavy inside
 """
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -48,6 +49,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
+    # Collecting among all that the imports make would take a tenth of the start-up.
+    gc.set_threshold(50_000)
     try:
         return args.run(args)
     except KeyboardInterrupt:

@@ -8,6 +8,7 @@ import ctypes
 import os
 import platform
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -24,7 +25,13 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _Thread(threading.local):
+    """Each caller has its own helper, which inherits its priority."""
+
     spare = 0
+
+    def __init__(self) -> None:
+        # By process, because a fork leaves the thread behind.
+        self.helpers: defaultdict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1, "v3reg helper"))
 
 
 _thread = _Thread()
@@ -59,7 +66,7 @@ def both(first: Callable[[], First], second: Callable[[], Second], wide: bool = 
         with torch.inference_mode(), limited(spare if wide else 1):
             return second()
 
-    future = _helper(os.getpid()).submit(helped)
+    future = _thread.helpers[os.getpid()].submit(helped)
     try:
         result = first()
     except BaseException:
@@ -86,9 +93,3 @@ def keep_freed_memory() -> None:
 @cache
 def _openmp() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="openmp")
-
-
-@cache
-def _helper(process: int) -> ThreadPoolExecutor:
-    """One for each process, because a fork leaves the thread behind."""
-    return ThreadPoolExecutor(1, f"v3reg helper {process}")
