@@ -117,12 +117,12 @@ class Registrar:
             with watch.stage("geometry"):
                 source = _without_blank_views(source)
                 config = self.config.surface.like(key.scene.voxel) if key.scene else self.config.surface
-                geometry, shadings = both(lambda: Geometry.build(source, config), lambda: _shadings(source))
+                geometry = Geometry.build(source, config)
                 if geometry is None or key.scene is None:
                     return Registration.of_nothing(watch.timings())
                 # Tracking needs a large overlap, and so only some of the dense points.
                 surface = geometry.surface.sparser(self.config.surface.max_points)
-                scene = Scene.build(replace(geometry, surface=surface), shadings, source.origin is not None)
+                scene = Scene.build(replace(geometry, surface=surface), _shadings(source), source.origin is not None)
                 pair = Pair.unmatched(scene, key.scene)
             frames = (geometry.T_working_sensor, key.T_working_sensor)
             return _registration(self.estimator.follow(pair, _working(guess, *frames), watch), pair, *frames, watch)

@@ -7,6 +7,7 @@ use. So each runs on one thread, and independent work runs side by side.
 import ctypes
 import os
 import platform
+import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -62,7 +63,12 @@ def both(first: Callable[[], First], second: Callable[[], Second], wide: bool = 
     if not (spare := _thread.spare):
         return first(), second()
 
+    elsewhere = os.sched_getaffinity(0) - {_libc().sched_getcpu()} if sys.platform == "linux" else set()
+
     def helped() -> Second:
+        # Threads that pass the GIL back and forth look like one task to Linux, which then keeps them on one core.
+        if elsewhere:
+            os.sched_setaffinity(0, elsewhere)
         with torch.inference_mode(), limited(spare if wide else 1):
             return second()
 
@@ -85,9 +91,14 @@ def keep_freed_memory() -> None:
     """Have glibc reuse large blocks, for the whole process: the node and the command do, and the library never."""
     # By default glibc hands each large freed block back to the kernel, and the next frame faults it in again.
     if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        _libc().mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        _libc().mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    """Its calls keep the GIL."""
+    return ctypes.PyDLL(None)
 
 
 @cache
