@@ -100,6 +100,14 @@ def test_a_wrong_prior_is_not_trusted():
     assert not registrar().register(view(30).frame(), view(0).frame(), prior=np.eye(4)).accepted
 
 
+def test_a_far_prior_does_no_harm_and_an_absurd_one_is_refused():
+    frames, prior = (view(1).frame(), view(0).frame()), motion([0, 0, 0], [1e7, -1e7, 0])
+    assert not registrar().track(*frames, prior).accepted
+    assert_near(registrar().register(*frames, prior).T_target_source, truth(view(1), view(0)))
+    with pytest.raises(ValueError, match="the prior puts the sensors over"):
+        registrar().track(*frames, motion([0, 0, 0], [1e50, 0, 0]))
+
+
 def test_a_right_prior_finds_what_a_starved_search_misses():
     starved = {"pose.consensus_poses": 1, "pose.voted_poses": 1, "pose.rematch": 0, "model.matching.max_matches": 3}
     blind = Registrar.from_preset("indoor", "cpu", overrides=starved)

@@ -35,6 +35,8 @@ from v3reg_ros.runtime.kernels import compile_kernels
 from v3reg_ros.runtime.stopwatch import Stopwatch
 from v3reg_ros.runtime.threads import both, inference
 
+_FURTHEST_PRIOR = 1e9  # metres
+
 
 class Registrar:
     """Encodes frames and registers them. It keeps nothing between calls, so threads may share one."""
@@ -212,7 +214,10 @@ class Registrar:
 
 def _working(T_target_source: np.ndarray, T_source: np.ndarray, T_target: np.ndarray) -> np.ndarray:
     """A pose between the sensors, as one between their working frames."""
-    return T_target @ T_target_source @ invert(T_source)
+    T = T_target @ T_target_source @ invert(T_source)
+    if not np.abs(T[:3, 3]).max() < _FURTHEST_PRIOR:
+        raise ValueError(f"the prior puts the sensors over {_FURTHEST_PRIOR:g} m apart: give it in metres")
+    return T
 
 
 def _without_blank_views(frame: Frame) -> Frame:

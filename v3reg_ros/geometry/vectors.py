@@ -91,7 +91,8 @@ def move(T: Rows, p: Vector) -> Vector:
 
 @inlined
 def clamp(value: Any, low: Any = 0.0, high: Any = 1.0) -> Any:
-    return min(max(value, low), high)
+    """NaN gives `low`, so an index made of the result is always in range."""
+    return min(value if value > low else low, high)
 
 
 @inlined

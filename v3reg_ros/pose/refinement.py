@@ -29,6 +29,7 @@ from v3reg_ros.geometry.vectors import (
     vector,
 )
 from v3reg_ros.pose.manhattan import Directions, alignment
+from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Layer, fill_sample, meet, spread
 from v3reg_ros.runtime.kernels import Doubles2, Doubles3, Ints2, inlined, kernel
 
@@ -41,6 +42,10 @@ class Problem(NamedTuple):
     source_directions: Directions
     target_directions: Directions
     voxel: float
+
+    @classmethod
+    def of(cls, pair: Pair, source: Layer, target: Layer) -> Problem:
+        return cls(source, target, pair.source.directions, pair.target.directions, pair.voxel)
 
 
 @kernel

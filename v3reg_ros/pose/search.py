@@ -1,4 +1,7 @@
-"""From matches to a few refined, verified poses: propose many, then spend more on ever fewer."""
+"""From matches to a few refined, verified poses: propose many, then spend more on ever fewer.
+
+Each step looks at more points than the last, with tighter tolerances.
+"""
 
 from __future__ import annotations
 
@@ -58,30 +61,26 @@ def shortlist(
     T: np.ndarray, pair: Pair, rank: Ranking, config: PoseConfig, prior: np.ndarray | None = None
 ) -> np.ndarray:
     """The finalists among proposed poses (H, 4, 4), coarsely refined. A prior competes with them as an equal."""
-    scores = rank("proposed", T, evidence_features(verify(T, pair, False, 450, 2.0)))
+    scores = rank("proposed", T, evidence_features(verify(T, pair, dense=False, samples=450, scale=2.0)))
     T = _best(T, scores, pair, 4, config.shortlist)
     T = settle(T if prior is None else np.concatenate([T, prior[None]]), pair, 160, config.coarse_steps)
-    scores = rank("shortlisted", T, evidence_features(verify(T, pair, False, 1200, 1.3)))
+    scores = rank("shortlisted", T, evidence_features(verify(T, pair, dense=False, samples=1200, scale=1.3)))
     return _best(T, scores, pair, 2, config.finalists)
 
 
 def settle(T: np.ndarray, pair: Pair, points: int, steps: int) -> np.ndarray:
     """Rough poses (H, 4, 4), pulled onto the target's coarse surface."""
-    problem = Problem(
-        pair.source.coarse, pair.target.coarse, pair.source.directions, pair.target.directions, pair.voxel
-    )
+    problem = Problem.of(pair, pair.source.coarse, pair.target.coarse)
     return refine(T, problem, near_overlap(T, *problem[:2], 1200, points), steps, 4.0)
 
 
 def examine(T: np.ndarray, pair: Pair, points: int) -> Candidates:
     """Refine settled poses (H, 4, 4), each on some points of the dense surfaces, and gather the evidence on each."""
-    problem = Problem(pair.source.dense, pair.target.dense, pair.source.directions, pair.target.directions, pair.voxel)
+    problem = Problem.of(pair, pair.source.dense, pair.target.dense)
     shared = near_overlap(T, *problem[:2], 4000, points)
     T = refine(T, problem, shared, 3, 2.5)
-    evidence, (matrices, centres) = (
-        verify(T, pair, True, 4000, 1.0),
-        information(T, problem, shared, np.zeros((len(T), 3))),
-    )
+    evidence = verify(T, pair, dense=True, samples=4000, scale=1.0)
+    matrices, centres = information(T, problem, shared, np.zeros((len(T), 3)))
     # Two sensors' patterns can only lock on to each other where most of them overlap.
     suspect = pair.overlap(evidence.contact["touching"]) > c.LOCKING_OVERLAP
     if suspect.any() and (free := free_directions(T, pair, matrices) * suspect[:, None]).any():

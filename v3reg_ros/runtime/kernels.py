@@ -17,6 +17,7 @@ from typing import Annotated, Any, TypeVar, cast, get_type_hints
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -70,12 +71,11 @@ class _Kernel:
                 hints = get_type_hints(self.function, include_extras=True)
                 signatures = itertools.product(*(_types(hint) for name, hint in hints.items() if name != "return"))
                 folder = _cache_root() / _version(Path(inspect.getfile(self.function)))
-                if not any(folder.glob(f"*/*.{self.function.__name__}-*.nbi")):
-                    _announce()
                 config: Any = numba.config
                 theirs, config.CACHE_DIR = config.CACHE_DIR, str(folder)
                 try:
-                    self.compiled = numba.njit(list(signatures), nogil=True, cache=True, **_OPTIONS)(self.function)
+                    with event.install_listener("numba:compile", _Announcer()):
+                        self.compiled = numba.njit(list(signatures), nogil=True, cache=True, **_OPTIONS)(self.function)
                 finally:
                     config.CACHE_DIR = theirs
             return self.compiled
@@ -113,6 +113,14 @@ def _version(path: Path) -> str:
     imported = re.findall(r"^(?:from|import) v3reg_ros\.([\w.]+)", text, re.MULTILINE)
     versions = [_version(_PACKAGE / f"{name.replace('.', '/')}.py") for name in imported]
     return hashlib.sha256("".join([text, numba.__version__, *versions]).encode()).hexdigest()[:16]
+
+
+class _Announcer(event.Listener):
+    def on_start(self, _: event.Event) -> None:
+        _announce()
+
+    def on_end(self, _: event.Event) -> None:
+        pass
 
 
 @cache
