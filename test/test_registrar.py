@@ -1,3 +1,4 @@
+import logging
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -202,7 +203,9 @@ def test_the_shipped_calibration_was_fitted_for_the_shipped_weights(preset):
     assert registrar(preset).estimator.calibration.weights == digest_of(registrar(preset).network)
 
 
-def test_other_weights_under_the_shipped_calibration_are_told_to_refit(caplog):
+def test_other_weights_under_the_shipped_calibration_are_told_to_refit(caplog, monkeypatch):
+    # Once ROS's launch is imported, loggers do not pass their records on.
+    monkeypatch.setattr(logging.getLogger("v3reg"), "handlers", [caplog.handler])
     Registrar.from_preset("indoor", weights="untrained")
     assert "v3reg calibrate" in caplog.text
 

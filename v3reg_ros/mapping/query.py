@@ -22,8 +22,6 @@ from v3reg_ros.registration import Registration
 _AGREEMENT = 0.07
 # Likewise, how far noise may set the background's pose from the whole frame's.
 _NOISE = 0.03
-# And how far a tracked pose may move before the background is asked again.
-_UNCHECKED = 0.05
 # Confidences: of a background's pose that is worth a closer look, and of one that overrules the whole frame's.
 _LIKELY, _SURE = 0.5, 0.995
 # The overlap of backgrounds that fit as well as the whole frames do, as a share of theirs.
@@ -33,7 +31,7 @@ _AS_WELL = 0.95
 class EncodingCache:
     """The encodings of the keyframes that were used last, within a number of bytes.
 
-    disturbed: the keyframes whose near layer was seen to move. cleared: the last fix that its background bore out.
+    disturbed: the keyframes whose near layer was seen to move.
     """
 
     def __init__(self, registrar: Registrar, budget: float) -> None:
@@ -43,7 +41,6 @@ class EncodingCache:
         self._lock = threading.Lock()
         self.nbytes = 0
         self.disturbed: set[Keyframe] = set()
-        self.cleared: Fix | None = None
 
     def get(self, keyframe: Keyframe, background: bool = False) -> Encoding:
         """background: without its near layer, if it has one."""
@@ -172,9 +169,6 @@ class Query:
 
     def _held_to_background(self, fix: Fix, guess: np.ndarray | None, network: bool) -> Fix:
         """Where a near layer and the room behind it give two poses, it is the near layer that has moved."""
-        cleared, tracked = self._cache.cleared, not network and fix.holds()
-        if tracked and cleared and cleared.keyframe is fix.keyframe and fix.shift_from(cleared.pose) < _UNCHECKED:
-            return fix
         if guess is None and not fix.holds() or self._background is None:
             return fix
         keyframe, start = fix.keyframe, fix.pose if guess is None else guess
@@ -183,7 +177,6 @@ class Query:
         room = self._note(keyframe, self._cache.registrar.track(self._background, target, prior))
         if room.registration.confidence > _LIKELY:
             if fix.holds() and room.shift_from(fix.pose) < _NOISE:
-                self._cache.cleared = fix
                 return fix
         elif not (network and fix.holds() and (guess is None or fix.shift_from(guess) > _AGREEMENT)):
             return fix
