@@ -58,7 +58,7 @@ def fit_to_grid(image: np.ndarray, budget: int, patch: int) -> np.ndarray:
     rows, columns = grid_of(image.shape, budget)
     width, height = columns * patch, rows * patch
     # Averaging over whole pixels is several times faster than over parts of them.
-    if (factor := min(image.shape[0] // height, image.shape[1] // width)) > 1:
+    if (factor := min(image.shape[0] // height, image.shape[1] // width, 3)) > 1:
         image = cv2.resize(image, (factor * width, factor * height), interpolation=cv2.INTER_LINEAR)
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
 

@@ -14,6 +14,8 @@ from v3reg_ros.geometry.vectors import Vector, add, at, clamp, cross, dot, norm,
 from v3reg_ros.runtime.kernels import Doubles2, Floats, Floats2, Ints2, inlined, kernel
 
 _PIXELS, _COLOR_PIXELS = 110_000, 5000
+# Averaging all the pixels of a larger image would cost more than the rest of tracking.
+_LARGE_IMAGE = 1_500_000
 _OCTAVES = 6
 _SURROUND = 1.5  # octaves
 # The offset keeps noise in the dark from passing for texture.
@@ -156,4 +158,6 @@ def _shrunk(image: np.ndarray, pixels: int) -> np.ndarray:
     """By a whole factor, which OpenCV does several times faster."""
     factor = math.ceil(math.sqrt(image.shape[0] * image.shape[1] / pixels))
     size = (max(2, image.shape[1] // factor), max(2, image.shape[0] // factor))
+    if image.shape[0] * image.shape[1] > _LARGE_IMAGE:
+        image = cv2.resize(image, (2 * size[0], 2 * size[1]), interpolation=cv2.INTER_LINEAR)
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
