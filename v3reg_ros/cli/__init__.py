@@ -23,6 +23,7 @@ COMMANDS: dict[str, str] = {
     "parameters": "print the node's parameters, with their defaults and ranges",
     "play": "replay a bag to the running node",
     "train": "train the network on recordings with poses, and on generated scenes",
+    "assets": "pack furniture meshes and photographs for the generated training scenes",
     "benchmark": "time registration and tracking, stage by stage, beside other methods",
     "fetch": "download the backbone and compile the kernels, ahead of the first start",
     "calibrate": "refit how poses are ranked, and their confidence and covariance",

@@ -2,10 +2,13 @@
 
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
-from v3reg_ros.datasets.synthetic import rooms, streets
+from v3reg_ros.datasets.synthetic import interiors, photos, rooms, streets
+from v3reg_ros.datasets.synthetic.assets import Assets, load_assets
+from v3reg_ros.datasets.synthetic.decorator import Decorator
 from v3reg_ros.datasets.synthetic.scene import Scene
 from v3reg_ros.datasets.synthetic.solids import Builder
 
@@ -19,7 +22,16 @@ _LAYOUTS: dict[str, Callable[[Builder, str], Scene]] = {
     "blank_wall": rooms.blank_wall,
     "textured_wall": rooms.textured_wall,
 }
+_FURNISHED: dict[str, Callable[[Decorator, str], Scene]] = {
+    "flat": interiors.flat,
+    "home": interiors.home,
+    "office": interiors.office,
+    "lounge": interiors.lounge,
+    "desk": interiors.desk,
+    "photo": photos.photo,
+}
 KINDS = tuple(_LAYOUTS)
+ASSET_KINDS = tuple(_FURNISHED)
 
 
 def stream(seed: int, *purpose: str) -> np.random.Generator:
@@ -29,8 +41,13 @@ def stream(seed: int, *purpose: str) -> np.random.Generator:
     return np.random.default_rng([seed, *(zlib.crc32(word.encode()) for word in purpose)])
 
 
-def make_scene(kind: str, seed: int) -> Scene:
-    """The scene of one of `KINDS` that a seed names."""
+def make_scene(kind: str, seed: int, assets: Assets | str | Path | None = None) -> Scene:
+    """The scene that a kind and a seed name. `ASSET_KINDS` need an asset pack or its path; `KINDS` ignore it."""
+    if kind in _FURNISHED:
+        if assets is None:
+            raise ValueError(f"a {kind!r} scene needs an asset pack: write one with `v3reg assets`, and give its path")
+        pack = assets if isinstance(assets, Assets) else load_assets(assets)
+        return _FURNISHED[kind](Decorator(stream(seed, kind), pack), f"{kind}-{seed}")
     if kind not in _LAYOUTS:
-        raise ValueError(f"there is no scene kind {kind!r}: choose from {', '.join(KINDS)}")
+        raise ValueError(f"there is no scene kind {kind!r}: choose from {', '.join(KINDS + ASSET_KINDS)}")
     return _LAYOUTS[kind](Builder(stream(seed, kind)), f"{kind}-{seed}")

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from v3reg_ros.datasets.synthetic.raycast import Hits, cast_camera
+from v3reg_ros.datasets.synthetic.mesh import Hits
+from v3reg_ros.datasets.synthetic.raycast import cast_camera
 from v3reg_ros.datasets.synthetic.scene import Scene
 from v3reg_ros.datasets.synthetic.sensors import GRAZING, Camera
 from v3reg_ros.geometry.camera import project
@@ -30,8 +31,10 @@ class Glimpse:
     def take(cls, scene: Scene, T_world_camera: np.ndarray, camera: Camera) -> Glimpse:
         scale = _WIDTH / camera.width
         small = Camera(_WIDTH, max(round(camera.height * scale), 16), camera.intrinsics[0, 0] * scale)
-        hits = cast_camera(scene.solids, T_world_camera, small.intrinsics, small.shape)
+        view = (T_world_camera, small.intrinsics, small.shape)
+        hits = scene.mesh.cast_camera(*view) if scene.tour else cast_camera(scene.solids, *view)
         measured = camera.in_range(hits.distance) & (hits.incidence > max(GRAZING * camera.holes, 0.05))
+        measured &= ~scene.solids.ghost[hits.solid]
         area = measured * hits.distance**2 / np.maximum(hits.incidence * np.linalg.norm(hits.rays, axis=0), 0.05)
         return cls(T_world_camera, small.intrinsics, hits, area / max(area.sum(), 1e-12))
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
 from v3reg_ros.datasets.sequence import Sample, Sequence
 from v3reg_ros.datasets.synthetic.kinds import stream
 from v3reg_ros.datasets.synthetic.overlap import Glimpse
-from v3reg_ros.datasets.synthetic.rendering import record, usual_sensor
+from v3reg_ros.datasets.synthetic.rendering import fit_sensor, record
 from v3reg_ros.datasets.synthetic.scene import Scene
 from v3reg_ros.datasets.synthetic.sensors import Camera, Lidar, Sensor
+from v3reg_ros.datasets.synthetic.tours import tour_poses
 from v3reg_ros.datasets.synthetic.viewpoints import draw_pose
 from v3reg_ros.geometry.se3 import invert
 
@@ -38,16 +40,20 @@ class Views:
     """Unordered views of one scene. `samples[i]` renders view i, each time that it is asked for.
 
     poses: (N, 4, 4) T_world_sensor.
-    overlaps: (N, N), symmetric; NaN for a LiDAR, whose pairs go by distance.
     """
 
     samples: Sequence
     poses: np.ndarray
-    overlaps: np.ndarray
+    estimate_overlaps: Callable[[], np.ndarray]
+
+    @cached_property
+    def overlaps(self) -> np.ndarray:
+        """(N, N), symmetric, estimated when first read; NaN for a LiDAR, whose pairs go by distance."""
+        return self.estimate_overlaps()
 
     def pairs(self, overlap: Band | None = None, distance: Band | None = None) -> list[tuple[int, int]]:
         """The index pairs i < j whose overlap and distance apart, in metres, are within the given bands."""
-        chosen = np.triu(np.ones(self.overlaps.shape, bool), 1)
+        chosen = np.triu(np.ones((len(self.poses),) * 2, bool), 1)
         if overlap is not None:
             if np.isnan(self.overlaps).any():
                 raise ValueError("LiDAR views have no overlap estimate: choose their pairs by distance")
@@ -66,26 +72,31 @@ class Views:
 
 
 def draw_views(scene: Scene, count: int, seed: int = 0, sensor: Sensor | None = None, person: bool = False) -> Views:
-    """Views from all over a scene, with their pairwise overlaps. Nothing is rendered in full yet."""
+    """Views from all over a scene, or a cluster of them in a furnished one. Nothing is rendered yet."""
     if count < 1:
         raise ValueError(f"{count} views were asked for: give at least 1")
-    sensor = sensor or usual_sensor(scene)
+    sensor = fit_sensor(scene, sensor)
     poses = list(itertools.islice(_poses(scene, sensor, seed), count))
-    overlaps = np.eye(count) if isinstance(sensor, Camera) else np.full((count, count), np.nan)
-    if isinstance(sensor, Camera):
-        glimpses = [Glimpse.take(scene, T, sensor) for T in poses]
-        for i, j in itertools.combinations(range(count), 2):
-            overlaps[i, j] = overlaps[j, i] = glimpses[i].overlap(glimpses[j])
-    return Views(record(scene, poses, sensor, seed, person), np.array(poses), overlaps)
+    return Views(record(scene, poses, sensor, seed, person), np.array(poses), partial(_overlaps, scene, poses, sensor))
+
+
+def _overlaps(scene: Scene, poses: list[np.ndarray], sensor: Sensor) -> np.ndarray:
+    if not isinstance(sensor, Camera):
+        return np.full((len(poses), len(poses)), np.nan)
+    overlaps, glimpses = np.eye(len(poses)), [Glimpse.take(scene, T, sensor) for T in poses]
+    for i, j in itertools.combinations(range(len(poses)), 2):
+        overlaps[i, j] = overlaps[j, i] = glimpses[i].overlap(glimpses[j])
+    return overlaps
 
 
 def draw_pair(
     scene: Scene, seed: int = 0, overlap: Band = (0.02, 0.3), camera: Camera | None = None, person: bool = False
 ) -> Pair:
     """Two RGB-D views, from places of their own, whose estimated overlap is within a band."""
-    camera = camera or Camera()
-    if not isinstance(camera, Camera):
+    fitted = fit_sensor(scene, camera or Camera())
+    if not isinstance(fitted, Camera):
         raise ValueError(f"the camera is a {type(camera).__name__}: give a Camera, or use draw_lidar_pair")
+    camera = fitted
     baseline = _MIN_BASELINE * np.linalg.norm(scene.roam[1] - scene.roam[0])
     seen: list[Glimpse] = []
     for T in itertools.islice(_poses(scene, camera, seed), _MAX_VIEWS_TRIED):
@@ -112,11 +123,13 @@ def draw_lidar_pair(
 
 def _pair(scene: Scene, poses: list[np.ndarray], overlap: float, camera: Camera, seed: int, person: bool) -> Pair:
     overlaps = np.array([[1, overlap], [overlap, 1]])
-    return Views(record(scene, poses, camera, seed, person), np.array(poses), overlaps).pair(0, 1)
+    return Views(record(scene, poses, camera, seed, person), np.array(poses), overlaps.copy).pair(0, 1)
 
 
 def _poses(scene: Scene, sensor: Sensor, seed: int) -> Iterator[np.ndarray]:
     rng = stream(seed, scene.name, "poses")
+    if scene.tour and isinstance(sensor, Camera):
+        yield from tour_poses(scene, scene.tour, sensor, rng)
     while True:
         yield draw_pose(scene, sensor, rng)
 

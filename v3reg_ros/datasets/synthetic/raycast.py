@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from v3reg_ros.datasets.synthetic import mesh
 from v3reg_ros.datasets.synthetic.solids import BOX, CYLINDER, SPHERE, Solids
 
 _CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
@@ -15,7 +16,7 @@ _NEAR = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class Hits:
+class Hits(mesh.Hits):
     """Where a grid of rays ends. Vectors are (3, H, W), in the world unless named `unit`.
 
     distance: (H, W) multiples of `rays`, so a camera's depth or a LiDAR's range; 0 for a miss.
@@ -24,14 +25,8 @@ class Hits:
     incidence: (H, W) the cosine between the normal and the way back to the sensor.
     """
 
-    rays: np.ndarray
-    distance: np.ndarray
-    solid: np.ndarray
-    points: np.ndarray
-    normals: np.ndarray
     unit_points: np.ndarray
     unit_normals: np.ndarray
-    incidence: np.ndarray
 
 
 def cast_camera(solids: Solids, T_world_camera: np.ndarray, K: np.ndarray, shape: tuple[int, int]) -> Hits:
@@ -106,7 +101,7 @@ def _cast(solids: Solids, T: np.ndarray, rays: np.ndarray, windows: np.ndarray, 
     normals /= np.maximum(np.linalg.norm(normals, axis=0), 1e-12)
     incidence = -(normals * rays).sum(axis=0) / np.linalg.norm(rays, axis=0)
     points = T[:3, 3, None, None].astype(np.float32) + rays * distance
-    return Hits(rays, distance, solid, points, normals, unit_points, unit_normals, incidence)
+    return Hits(rays, distance, solid, points, normals, incidence, np.zeros(0), unit_points, unit_normals)
 
 
 def _slab_span(origin: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,7 @@
 """From a scene and a pose to a sample."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -9,13 +11,23 @@ from v3reg_ros.datasets.synthetic.kinds import stream
 from v3reg_ros.datasets.synthetic.raycast import cast_camera, cast_lidar
 from v3reg_ros.datasets.synthetic.scene import Scene
 from v3reg_ros.datasets.synthetic.sensors import Camera, Lidar, Sensor
-from v3reg_ros.datasets.synthetic.shading import shade
+from v3reg_ros.datasets.synthetic.shading import shade, shade_furnished
 from v3reg_ros.datasets.synthetic.solids import Builder, Solids
 from v3reg_ros.geometry.se3 import as_rigid, invert
 
 
 def usual_sensor(scene: Scene) -> Sensor:
     return Lidar() if scene.outdoor else Camera()
+
+
+def fit_sensor(scene: Scene, sensor: Sensor | None) -> Sensor:
+    """The sensor that views a scene: the one given, but zoomed in if it would see past a photograph's edges."""
+    sensor = sensor or usual_sensor(scene)
+    if scene.tour and not isinstance(sensor, Camera):
+        raise ValueError(f"{scene.name} is for depth cameras: give a Camera, or scan a room, hall or street")
+    if isinstance(sensor, Camera) and scene.tour and scene.tour.half_field:
+        return replace(sensor, focal=max(float(sensor.intrinsics[0, 0]), sensor.width / 2 / scene.tour.half_field))
+    return sensor
 
 
 def render(
@@ -31,14 +43,19 @@ def render(
 
     The seed, the name and the pose draw the sensor's faults, and where the person stands.
     """
-    T, sensor = as_rigid(T_world_sensor, "the sensor's pose"), sensor or usual_sensor(scene)
+    T, sensor = as_rigid(T_world_sensor, "the sensor's pose"), fit_sensor(scene, sensor)
     camera = sensor.camera if isinstance(sensor, Lidar) else sensor
     T_world_camera = T @ invert(sensor.T_camera_lidar) if isinstance(sensor, Lidar) else T
     # Views that shared their noise and holes would seem to match with no motion between them.
     rng, K = stream(seed, scene.name, name, T.astype(np.float16).tobytes().hex()), camera.intrinsics
+    if scene.tour:
+        found = scene.mesh.cast_camera(T, K, camera.shape)
+        image, strength = shade_furnished(scene, found, float(K[0, 0]))
+        color, depth = camera.develop(image, found.distance, rng), camera.measure(found, rng, strength)
+        return Sample(name, stamp, color, depth=depth, intrinsics=K, T_world_sensor=T)
     solids = _with_person(scene, T_world_camera, rng) if person else scene.solids
     hits = cast_camera(solids, T_world_camera, K, camera.shape)
-    color = camera.develop(shade(scene, solids, hits, float(K[0, 0])), rng)
+    color = camera.develop(shade(scene, solids, hits, float(K[0, 0])), hits.distance, rng)
     if isinstance(sensor, Camera):
         return Sample(name, stamp, color, depth=sensor.measure(hits, rng), intrinsics=K, T_world_sensor=T)
     offsets = sensor.measure(cast_lidar(solids, T, sensor.elevations, sensor.steps), solids.porosity, rng)

@@ -42,7 +42,7 @@ _AGAINST_WALL = (
 _ON_WALL = (furniture.picture, furniture.picture, furniture.window, furniture.wall_shelf, furniture.notice_board)
 
 
-class _FloorPlan:
+class FloorPlan:
     """The rectangles of floor that are taken."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ def hall(b: Builder, name: str) -> Scene:
 
 def furnished(b: Builder, name: str, size: np.ndarray, mess: float) -> Scene:
     """A room of a given (length, width, height), centred on the origin."""
-    style, plan = furniture.draw_style(b, mess), _FloorPlan()
+    style, plan = furniture.draw_style(b, mess), FloorPlan()
     feature = props.colored(b, b.pick("paint", "pattern", "brick"), 1.5)
     feature = Material(feature.texture, 0.55 + 0.45 * np.array(feature.tint), feature.repeat)
     shell(b, size, _floor(b), [feature if b.rng.random() < 0.25 else style.paint for _ in range(4)])
@@ -172,7 +172,7 @@ def ceiling_lamps(b: Builder, size: np.ndarray) -> list:
     return lamps
 
 
-def _line_wall(b: Builder, style: Style, plan: _FloorPlan, yaw: float, length: float, distance: float) -> None:
+def _line_wall(b: Builder, style: Style, plan: FloorPlan, yaw: float, length: float, distance: float) -> None:
     """Set furniture along one wall, sometimes the same piece twice, and hang things over the low ones."""
     wall, rng = b.at(0, 0, 0, yaw).at(0, -distance), b.rng
     along, inward = np.array([[np.cos(yaw), np.sin(yaw)], [-np.sin(yaw), np.cos(yaw)]])
@@ -194,7 +194,7 @@ def _line_wall(b: Builder, style: Style, plan: _FloorPlan, yaw: float, length: f
         x, repeat = x + width + 0.02 + rng.exponential(0.4 * (1 - style.mess)), rng.random() < 0.15
 
 
-def _fill_middle(b: Builder, style: Style, plan: _FloorPlan, size: np.ndarray) -> None:
+def _fill_middle(b: Builder, style: Style, plan: FloorPlan, size: np.ndarray) -> None:
     rng, design, dining_width = b.rng, int(b.rng.integers(3)), b.rng.uniform(0.9, 1.9)
     if rng.random() < 0.45 + style.mess:
         rug = (*(np.minimum(size[:2], 6) * rng.uniform(0.35, 0.55, 2)), 0.012)

@@ -9,10 +9,33 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
+from v3reg_ros.datasets.synthetic.albedo import Mipmaps
+from v3reg_ros.datasets.synthetic.assets import Assets
 from v3reg_ros.datasets.synthetic.atlas import Atlas
+from v3reg_ros.datasets.synthetic.imagery import draw_texture
+from v3reg_ros.datasets.synthetic.lighting import Lighting, Lights
+from v3reg_ros.datasets.synthetic.mesh import Mesh
 from v3reg_ros.datasets.synthetic.solids import BOX, Solids
 
 _SHADOW_VOXELS = 400_000
+
+
+@dataclass(frozen=True, eq=False)
+class Tour:
+    """How a furnished scene is viewed.
+
+    spaces: (R, 2, 3) the corners of the spaces where a camera may be.
+    distance: metres; most views have a median depth beyond it.
+    robot: the chance that a set of views is taken by a level camera at one height.
+    subject: (2, 3) the corners of the space that cameras look at, if it is not everything.
+    half_field: for a relief, the largest tangent of half of a camera's horizontal field.
+    """
+
+    spaces: np.ndarray
+    distance: float
+    robot: float
+    subject: np.ndarray | None = None
+    half_field: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +56,21 @@ class Scene:
     subject: np.ndarray
     lamps: np.ndarray
     outdoor: bool = False
+    assets: Assets | None = None
+    lights: Lights | None = None
+    tour: Tour | None = None
+
+    @cached_property
+    def mesh(self) -> Mesh:
+        return Mesh(self.solids)
+
+    @cached_property
+    def mipmaps(self) -> Mipmaps:
+        return Mipmaps([draw_texture(name, seed, self.assets) for name, seed in self.textures])
+
+    @cached_property
+    def lighting(self) -> Lighting | None:
+        return Lighting(self.lights, self.mesh, self.bounds) if self.lights else None
 
     @cached_property
     def atlas(self) -> Atlas:

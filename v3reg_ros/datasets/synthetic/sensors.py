@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 
-from v3reg_ros.datasets.synthetic.raycast import Hits
+from v3reg_ros.datasets.synthetic import optics, ranging
+from v3reg_ros.datasets.synthetic.mesh import Hits
+from v3reg_ros.datasets.synthetic.ranging import blotches
 from v3reg_ros.geometry.camera import as_intrinsics
 from v3reg_ros.geometry.se3 import invert
 
-# A structured-light camera: 580 pixels of focal length times a 75 mm baseline, matched to an eighth of a pixel.
-_DISPARITY_AT_1M = 43.5
-_DISPARITY_STEP = 1 / 8
 # Below this cosine of incidence, too little of the pattern comes back.
 GRAZING = 0.17
 # Lowest and highest beam, in degrees, of the common spinning LiDARs.
@@ -27,18 +28,16 @@ def _check_amounts(**amounts: float) -> None:
             raise ValueError(f"{name} is {amount}: give 0 to switch it off, 1 for the usual amount, or more")
 
 
-def _blotches(rng: Generator, shape: tuple[int, ...], count: int) -> np.ndarray:
-    """Smooth noise of about unit variance, `count` blotches across."""
-    coarse = rng.standard_normal((max(count * shape[0] // shape[1], 2), count), np.float32)
-    return cv2.resize(coarse, (shape[1], shape[0]), interpolation=cv2.INTER_CUBIC)
-
-
 @dataclass(frozen=True)
 class Camera:
     """A pinhole colour camera with aligned depth. Each fault is a multiple of its usual amount; 0 is off.
 
     focal: pixels; by default 525 at a width of 640, and in proportion.
     exposure: the change in brightness and white balance from frame to frame.
+    technology: "structured", "stereo" or "time_of_flight", which sets the kind of depth noise.
+    depth_scale: multiplies all depth. depth_step: metres; depth is rounded to a multiple of it.
+    dropout: holes on dark, shiny and far surfaces, and beside near things.
+    metering: automatic exposure and white balance, and a tone curve.
     """
 
     width: int = 320
@@ -52,19 +51,36 @@ class Camera:
     vignetting: float = 1.0
     exposure: float = 1.0
     pixel_noise: float = 1.0
+    technology: str = "structured"
+    depth_scale: float = 1.0
+    depth_step: float = 0.0
+    distortion: float = 0.0
+    edge_blur: float = 0.0
+    dropout: float = 0.0
+    misalignment: float = 0.0
+    motion_blur: float = 0.0
+    metering: float = 0.0
+    glare: float = 0.0
+    sharpening: float = 0.0
+    compression: float = 0.0
 
     def __post_init__(self) -> None:
         if not all(isinstance(side, int | np.integer) and 16 <= side <= 8192 for side in self.shape):
             raise ValueError(f"the image is {self.width}x{self.height}: give whole sides from 16 to 8192 pixels")
         if not 0 <= self.min_range < self.max_range:
             raise ValueError(f"the range is {self.min_range} to {self.max_range} m: give 0 <= min_range < max_range")
+        if self.technology not in ranging.NOISE:
+            raise ValueError(f"the technology is {self.technology!r}: choose from {', '.join(ranging.NOISE)}")
+        if not 0 < self.depth_scale < np.inf:
+            raise ValueError(f"depth_scale is {self.depth_scale}: give a positive factor, or 1 for none")
         as_intrinsics(self.intrinsics, self.shape, "the camera")
         _check_amounts(**{name: getattr(self, name) for name in _FAULTS})
 
     @classmethod
     def ideal(cls, width: int = 320, height: int = 240, focal: float | None = None) -> Camera:
         """A camera with every fault off."""
-        return cls(width, height, focal, **dict.fromkeys(_FAULTS, 0.0))
+        faults: dict[str, Any] = dict.fromkeys(_FAULTS, 0.0)
+        return cls(width, height, focal, **faults)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -78,8 +94,16 @@ class Camera:
     def in_range(self, depth: np.ndarray) -> np.ndarray:
         return (depth > self.min_range) & (depth < self.max_range)
 
-    def develop(self, image: np.ndarray, rng: Generator) -> np.ndarray:
-        """The uint8 image that this camera makes of the light (H, W, 3) that reaches it."""
+    def develop(self, image: np.ndarray, depth: np.ndarray, rng: Generator) -> np.ndarray:
+        """The uint8 image that this camera makes of the light (H, W, 3) that reaches it from `depth` (H, W)."""
+        if self.misalignment:
+            image = optics.misalign(image, depth, self.misalignment, rng)
+        if self.motion_blur:
+            image = optics.smear(image, self.motion_blur, rng)
+        if self.metering:
+            image = optics.meter(image, self.metering, rng)
+        if self.glare:
+            image = optics.bloom(image, self.glare, rng)
         if self.blur:
             # Now and then the camera is moving, and one direction blurs more.
             sigma = self.blur * (0.55 + rng.exponential(0.15, 2) * self.width / 320)
@@ -90,29 +114,77 @@ class Camera:
         image = image * cv2.merge([falloff * gain for gain in gains])
         if self.pixel_noise:
             image += 2 * self.pixel_noise * rng.standard_normal(image.shape, np.float32)
-        return np.clip(image + 0.5, 0, 255).astype(np.uint8)
+        color = np.clip(image + 0.5, 0, 255).astype(np.uint8)
+        if self.sharpening:
+            color = optics.sharpen(color, self.sharpening)
+        return optics.compress(color, self.compression) if self.compression else color
 
-    def measure(self, hits: Hits, rng: Generator) -> np.ndarray:
-        """Depth (H, W) in float32 metres, 0 where there is none."""
-        depth, valid = hits.distance, self.in_range(hits.distance)
-        disparity = _DISPARITY_AT_1M / np.where(depth > 0, depth, np.inf)
+    def measure(self, hits: Hits, rng: Generator, strength: np.ndarray | None = None) -> np.ndarray:
+        """Depth (H, W) in float32 metres, 0 where there is none. strength: (H, W) of each pixel's return, 0 to 1."""
+        depth, valid, flying = hits.distance, self.in_range(hits.distance), self.technology == "time_of_flight"
+        if self.edge_blur:
+            depth = ranging.blur_edges(depth, self.edge_blur, flying, rng)
         if self.holes:
-            ragged = _blotches(rng, self.shape, 60)
+            ragged, disparity = blotches(rng, self.shape, 60), ranging.disparity_of(depth)
             # Disparity is linear across a plane, so its second difference finds edges and not slopes.
             step = abs(cv2.Laplacian(disparity, -1, borderType=cv2.BORDER_REPLICATE)) > 0.06 * disparity
             valid &= ~step | (ragged > 1.5 * self.holes - 1)
             valid &= hits.incidence > self.holes * (GRAZING + 0.03 * ragged)
-            valid &= _blotches(rng, self.shape, 24) + 0.4 * ragged < 2 + 0.7 / self.holes
+            valid &= blotches(rng, self.shape, 24) + 0.4 * ragged < 2 + 0.7 / self.holes
+        if strength is not None:
+            valid &= strength > 0
+            if self.dropout:
+                valid &= ranging.returned(depth, strength, self.dropout, not flying, rng)
+        if self.distortion:
+            depth = ranging.distort(depth, self.distortion, rng)
         if self.depth_noise:
-            error = 0.045 * _blotches(rng, self.shape, 110) + 0.02 * _blotches(rng, self.shape, 8)
-            step_size = self.depth_noise * _DISPARITY_STEP
-            steps = np.round((disparity + self.depth_noise * error) / step_size)
-            valid &= steps > 0
-            depth = _DISPARITY_AT_1M / (np.maximum(steps, 1) * step_size)
-        return np.where(valid, depth, 0).astype(np.float32)
+            depth = ranging.NOISE[self.technology](depth, self.depth_noise, rng)
+        depth = depth * self.depth_scale
+        if self.depth_step:
+            depth = np.round(depth / self.depth_step) * self.depth_step
+        return np.where(valid & (depth > 0), depth, 0).astype(np.float32)
 
 
-_FAULTS = ("depth_noise", "holes", "blur", "vignetting", "exposure", "pixel_noise")
+_FAULTS = (
+    *("depth_noise", "holes", "blur", "vignetting", "exposure", "pixel_noise", "depth_step", "distortion", "edge_blur"),
+    *("dropout", "misalignment", "motion_blur", "metering", "glare", "sharpening", "compression"),
+)
+
+
+def draw_camera(rng: Generator, scale: float = 1.0) -> Camera:
+    """A random camera with a real sensor's faults; one in six is nearly clean. `scale` multiplies its image's sides."""
+    width, height = (round(scale * side) for side in ((320, 240), (320, 240), (352, 198), (336, 224))[rng.integers(4)])
+    field = rng.uniform(52, 72) if rng.random() < 0.6 else rng.uniform(72, 95)
+    clean = rng.random() < 1 / 6
+
+    def amount(low: float, high: float, chance: float = 1.0) -> float:
+        return rng.uniform(low, high) * (rng.random() < chance) * (0.15 if clean else 1)
+
+    return Camera(
+        width,
+        height,
+        width / 2 / math.tan(math.radians(field) / 2),
+        min_range=rng.uniform(0.15, 0.4),
+        max_range=10.0 if clean else rng.uniform(4.5, 10),
+        depth_noise=amount(0.4, 1.5),
+        holes=amount(0.2, 1.2, 0.75),
+        blur=rng.uniform(0.7, 1.2),
+        vignetting=amount(0, 1.8),
+        exposure=amount(0.2, 0.8),
+        pixel_noise=amount(0.3, 2.2),
+        technology=str(rng.choice(list(ranging.NOISE), p=(0.5, 0.25, 0.25))),
+        depth_scale=1 + amount(-0.012, 0.012),
+        depth_step=rng.uniform(0.005, 0.04) if rng.random() < (0.4 if clean else 0.1) else 0.001,
+        distortion=amount(0.2, 1.5),
+        edge_blur=amount(0.4, 1.6) * (not clean),
+        dropout=amount(0.2, 1.4, 0.8),
+        misalignment=amount(0.2, 2.0),
+        motion_blur=amount(0.3, 2.0, 0.7),
+        metering=max(amount(0.5, 1.3), 0.4),
+        glare=amount(0.3, 1.5),
+        sharpening=amount(0.2, 1.2, 0.6),
+        compression=amount(0.3, 2.2, 0.75),
+    )
 
 
 @dataclass(frozen=True)

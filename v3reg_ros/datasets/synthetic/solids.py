@@ -1,4 +1,4 @@
-"""Boxes, cylinders and ellipsoids with materials, and the builder that places them."""
+"""Boxes, cylinders, ellipsoids and meshes with materials, and the builder that places them."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from v3reg_ros.datasets.synthetic.assets import Model
 from v3reg_ros.geometry.se3 import transform_points
 
-BOX, CYLINDER, SPHERE = range(3)
+BOX, CYLINDER, SPHERE, MESH = range(4)
 Vector = Sequence[float] | np.ndarray
 _Option = TypeVar("_Option")
+_Self = TypeVar("_Self", bound="Builder")
 # Drawing textures is most of a scene's cost, so materials share a few of each kind.
 _VARIANTS = {"poster": 5, "abstract": 3, "landscape": 3, "facade": 6, "pattern": 2, "page": 2, "books": 2, "rug": 2}
 # Every scene's first texture is flat, so that solids can be added to a finished scene.
@@ -26,6 +28,9 @@ class Material:
     """A tinted texture that repeats every `repeat` metres, or fits each face once. A glowing one ignores light.
 
     porosity: how many metres a LiDAR's ray goes in, on average, before it meets a leaf.
+    gloss: 0 for matt, to 1 for polished.
+    ghost: a camera sees its colour but measures no depth, as of the view through a window.
+    mapped: the texture follows a mesh's own coordinates.
     """
 
     texture: int
@@ -33,11 +38,17 @@ class Material:
     repeat: float | None
     glows: bool = False
     porosity: float = 0.0
+    gloss: float = 0.0
+    ghost: bool = False
+    mapped: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Solids:
-    """One row a solid: the unit shape in [-1, 1]^3, scaled by `half`, turned by `rotation`, moved to `centre`."""
+    """One row a solid: the unit shape in [-1, 1]^3, scaled by `half`, turned by `rotation`, moved to `centre`.
+
+    A mesh has a row for each of its parts, all with its bounding box. The first of them holds the `model`.
+    """
 
     shape: np.ndarray
     centre: np.ndarray
@@ -49,7 +60,11 @@ class Solids:
     uv_offset: np.ndarray
     glows: np.ndarray
     porosity: np.ndarray
+    gloss: np.ndarray
+    ghost: np.ndarray
+    mapped: np.ndarray
     casts_shadow: np.ndarray
+    model: np.ndarray
 
     def __add__(self, other: Solids) -> Solids:
         return Solids(*(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self)))
@@ -83,7 +98,7 @@ class Builder:
         self._T_world_local = np.eye(4)
         self._casts_shadow = True
 
-    def at(self, x: float, y: float, z: float = 0, yaw: float = 0, tilt: float = 0) -> Builder:
+    def at(self: _Self, x: float, y: float, z: float = 0, yaw: float = 0, tilt: float = 0) -> _Self:
         """A builder of the same scene whose frame is moved, turned about z, then tilted about its x."""
         T = np.eye(4)
         T[:3, :3], T[:3, 3] = _turn(yaw, 0, 1) @ _turn(tilt, 1, 2), (x, y, z)
@@ -91,13 +106,16 @@ class Builder:
         child._T_world_local = self._T_world_local @ T
         return child
 
-    def shadowless(self) -> Builder:
+    def to_world(self, point: Vector) -> np.ndarray:
+        return transform_points(self._T_world_local, np.array(point, float))
+
+    def shadowless(self: _Self) -> _Self:
         """A builder for a room's shell, which the light is inside."""
         child = copy.copy(self)
         child._casts_shadow = False
         return child
 
-    def seeded(self, seed: int) -> Builder:
+    def seeded(self: _Self, seed: int) -> _Self:
         """A builder with random numbers of its own: the same seed builds the same piece of furniture again."""
         child = copy.copy(self)
         child.rng = np.random.default_rng(seed)
@@ -121,14 +139,20 @@ class Builder:
     def sphere(self, base: Vector, size: Vector, material: Material) -> None:
         self._add(SPHERE, base, size, material)
 
-    def _add(self, shape: int, base: Vector, size: Vector, material: Material) -> None:
+    def mesh(self, model: Model, base: Vector, size: Vector, *materials: Material) -> None:
+        """A model, stretched to `size`, with a material for each of its parts."""
+        for index, (_, material) in enumerate(zip(model.parts, materials, strict=True)):
+            self._add(MESH, base, size, material, None if index else model)
+
+    def _add(self, shape: int, base: Vector, size: Vector, material: Material, model: Model | None = None) -> None:
         half = np.array(size, float) / 2
         centre = transform_points(self._T_world_local, np.array([base[0], base[1], base[2] + half[2]]))
         # Seen from the front (+y), a picture's u runs along -x and its v along -z.
         scale = -half / material.repeat if material.repeat else np.full(3, -0.5)
         offset = (self.rng.random(), 0.5) if material.repeat else (0.5, 0.5)
         look = (material.texture, material.tint, scale, offset, material.glows, material.porosity)
-        self._rows.append((shape, centre, self._T_world_local[:3, :3], half, *look, self._casts_shadow))
+        finish = (material.gloss, material.ghost, material.mapped, self._casts_shadow)
+        self._rows.append((shape, centre, self._T_world_local[:3, :3], half, *look, *finish, model))
 
     def solids(self) -> Solids:
         return Solids(*(np.array(column) for column in zip(*self._rows, strict=True)))

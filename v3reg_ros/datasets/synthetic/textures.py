@@ -41,7 +41,7 @@ def _canvas(color: np.ndarray | float) -> np.ndarray:
     return np.full((SIZE, SIZE, 3), color, np.float32)
 
 
-def _write(rng: Generator, image: np.ndarray, at: tuple[int, int], scale: float, color: np.ndarray) -> None:
+def write(rng: Generator, image: np.ndarray, at: tuple[int, int], scale: float, color: np.ndarray) -> None:
     words = " ".join("".join(rng.choice(_LETTERS, rng.integers(2, 8))) for _ in range(int(1 + 2 / scale)))
     font, thickness = int(rng.integers(5)), int(1 + 1.6 * scale)
     cv2.putText(image, words.upper() if scale > 0.7 else words, at, font, scale, color.tolist(), thickness)
@@ -133,9 +133,9 @@ def _poster(rng: Generator) -> np.ndarray:
     image, ink = _canvas(paper), np.full(3, 0.08 if paper.mean() > 0.5 else 0.95)
     top, height = rng.integers(55, 80), rng.integers(80, 130)
     image[top : top + height, 16:-16] = _abstract(rng)[:height, 16:-16]
-    _write(rng, image, (14, 44), rng.uniform(0.9, 1.5), ink)
+    write(rng, image, (14, 44), rng.uniform(0.9, 1.5), ink)
     for row in range(top + height + 20, SIZE - 8, 18):
-        _write(rng, image, (16, row), 0.5, ink)
+        write(rng, image, (16, row), 0.5, ink)
     return image
 
 
@@ -143,7 +143,7 @@ def _page(rng: Generator) -> np.ndarray:
     image = _canvas(0.95)
     for row in range(30, SIZE - 20, 13):
         if rng.random() < 0.8:
-            _write(rng, image[:, : rng.integers(150, 235)], (22, row), 0.35, np.full(3, 0.25))
+            write(rng, image[:, : rng.integers(150, 235)], (22, row), 0.35, np.full(3, 0.25))
     top, left = rng.integers(20, 150, 2)
     image[top : top + 70, left : left + 85] = _abstract(rng)[:210:3, :255:3]
     return image
