@@ -68,17 +68,19 @@ class Finish:
 
 def draw_finish(b: Decorator) -> Finish:
     rng = b.rng
-    paint = _paint(b, b.pick(0.03, 0.05, 0.1, 0.3))
+    paint = _paint(b, b.pick(0.0, 0.02, 0.05, 0.1, 0.3))
     trim = b.wood() if rng.random() < 0.25 else b.material("paint", rng.uniform(0.9, 1.02) * np.array(props.WHITE))
     daylight = b.pick(0.15, 0.8, 1.5, 2.2) * np.exp(rng.uniform(0, 0.18) * np.array([-1, 0, 1]))
-    lamplight = rng.uniform(0.5, 1.3) * np.exp(rng.uniform(0, 0.3) * np.array([0.8, 0, -1.2]))
+    lamplight = rng.uniform(0.5, 1.3) * np.exp(rng.uniform(0, 0.4) * np.array([0.8, 0, -1.2]))
     door, skirting = trim if rng.random() < 0.6 else b.wood(), b.pick(0.05, 0.08, 0.1, 0.15)
-    return Finish(paint, _floor(b), trim, door, skirting, daylight, lamplight, rng.uniform(0.12, 0.4))
+    return Finish(paint, _floor(b), trim, door, skirting, daylight, lamplight, rng.uniform(0.07, 0.35))
 
 
 def _paint(b: Decorator, saturation: float) -> Material:
-    paint = b.material("paint", random_color(b.rng, saturation, (1 - 0.1 - 0.6 * saturation, 0.98)), 2.5)
-    return replace(paint, gloss=0.5 * paint.gloss)
+    cream = np.exp(-b.rng.uniform(0, saturation + 0.04) * np.array([0, 0.3, 1]))
+    tint = random_color(b.rng, saturation * b.pick(0.2, 1), (0.9 - 0.6 * saturation, 0.98)) * cream
+    # On most real walls, a camera sees no marks at all.
+    return replace(b.material(b.pick("plain", "plain", "paint"), tint, 2.5), gloss=b.rng.uniform(0, 0.3))
 
 
 def _floor(b: Decorator, kind: str = "") -> Material:
@@ -86,7 +88,8 @@ def _floor(b: Decorator, kind: str = "") -> Material:
     if kind == "swatch":
         return b.wood()
     tint = wood_tint(b.rng) if kind == "planks" else random_color(b.rng, 0.3, (0.3, 0.95))
-    return b.material(kind, tint, b.rng.uniform(1.5, 2.4))
+    floor = b.material(kind, tint * b.rng.uniform(0.65, 1.05), b.rng.uniform(1.5, 2.4))
+    return replace(floor, gloss=0.87 * np.sqrt(floor.gloss))
 
 
 def divide(rng: Generator, cell: np.ndarray, count: int) -> list[np.ndarray]:
@@ -206,8 +209,8 @@ def _doorway(b: Decorator, opening: Opening, finish: Finish) -> None:
 
 def _window(b: Decorator, opening: Opening, finish: Finish) -> None:
     rng, width, height = b.rng, opening.width, opening.head - opening.sill
-    bright = rng.uniform(0.9, 2) * np.sqrt(finish.daylight)
-    view = replace(b.material("landscape", bright, None, glows=True), ghost=True, gloss=0)
+    bright = rng.uniform(1, 2.8) * np.sqrt(finish.daylight)
+    view = Material(b.texture("view", int(rng.integers(2**62))), bright, None, glows=True, ghost=True)
     b.box((0, -0.1, opening.sill - 0.1), (width + 0.2, 0.01, height + 0.2), view)
     for x in np.linspace(-width / 2, width / 2, int(width / rng.uniform(0.4, 1)) + 2):
         b.box((x, -0.06, opening.sill), (0.06, 0.06, height), finish.trim)
@@ -229,7 +232,8 @@ def _window(b: Decorator, opening: Opening, finish: Finish) -> None:
 
 def _light(b: Decorator, room: Room, finish: Finish) -> None:
     """Daylight from one window, and a lamp or two under the ceiling."""
-    rng, middle, reach = b.rng, room.inside(b), 0.8 + 0.25 * float(np.linalg.norm(room.size))
+    rng, middle = b.rng, room.inside(b)
+    reach = rng.uniform(0.4, 0.8) + 0.22 * float(np.linalg.norm(room.size))
     windows = [(side, it) for side, openings in enumerate(room.openings) for it in openings if it.kind == "window"]
     if windows:
         side, window = b.pick(*windows)
@@ -237,7 +241,7 @@ def _light(b: Decorator, room: Room, finish: Finish) -> None:
         room.wall(b, side).lamp(position, 0.6 * finish.daylight, reach, (0, 0.9, -0.3), finish.bounce)
     count = 1 + (room.size.max() > 5.5)
     lit = not windows or finish.daylight[1] < 1 or rng.random() < 0.4
-    glass = Material(PLAIN, 1.6 * np.sqrt(finish.lamplight) if lit else props.WHITE, 1, glows=lit)
+    glass = Material(PLAIN, 3 * np.sqrt(finish.lamplight) if lit else props.WHITE, 1, glows=lit)
     pendant = b.item("ceiling_lamp") if rng.random() < 0.3 else None
     for index in range(count):
         place = rng.uniform(-0.25, 0.25, 2)

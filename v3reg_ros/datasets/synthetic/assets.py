@@ -13,7 +13,6 @@ import cv2
 import numpy as np
 
 VERSION = 1
-PHOTO_SIZE = (448, 336)
 VERTEX_STEPS = 2048
 UV_STEPS = 512
 
@@ -100,7 +99,7 @@ class Assets:
         return cv2.cvtColor(self._decode(f"{kind}/{number}"), cv2.COLOR_BGR2RGB)
 
     def depth(self, number: int) -> np.ndarray:
-        """A photo's depth in metres, at half its size."""
+        """A photo's depth in metres, on a coarser grid."""
         return self._decode(f"depth/{number}").astype(np.float32) * 0.004
 
     def _decode(self, key: str) -> np.ndarray:

@@ -17,7 +17,8 @@ _CATALOG = "PluginFurnitureCatalog.properties"
 _ROLES = {
     "": r"^(vehicles/(?!bi|stroller|tricycle|skate)|staircases|doors)|lying|mezzanine|contemporary|street|park |porch"
     r"|pedestrian|railing|chimney|shipping|fence|horse$|/ring|bill |/keys|shower head|carpet|rug|tatami|mat$|hood"
-    r"|upper|cooktop|zones|ceiling fan|lamppost|outdoor|emergency|frame |/curtain|blind|shower door|plug",
+    r"|upper|cooktop|zones|ceiling fan|lamppost|outdoor|emergency|frame |/curtain|blind|shower door"
+    r"|plug|glass table|/dress$|/jacket",
     "sofa": r"sofa|couch|day bed",
     "armchair": r"(living room|exterior)/.*armchair$|puff|ottoman",
     "office_chair": r"office/(arm)?chair",
@@ -26,7 +27,7 @@ _ROLES = {
     "bed": r"\bbed$|crib|futon",
     "ceiling_lamp": r"hanging light|pendant|chandelier|ceiling lamp|fluorescent|track lights|japanese lantern",
     "hung": r"wall flat|white board|dart|cuckoo|wall hanger|intercom|internal unit|towel rack|wall l|wall spot"
-    r"|water heater|hanging clothes|/suit$|/dress$|/jacket|bathroom/radiator|dispenser|boiler",
+    r"|water heater|hanging clothes|/suit$|bathroom/radiator|dispenser",
     "switch": r"switch|wall.*socket",
     "desk": r"office/.*(desk|table)|dressing table|workbench",
     "table": r"(living room|exterior)/.*table(cloth| on trestles)?$|kitchen/island",

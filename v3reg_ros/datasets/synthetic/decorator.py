@@ -22,13 +22,16 @@ _STAND_INS = {
     "rug": ("mirrored", 0.7, 2),
     "pattern": ("mirrored", 0.5, 4),
     "stone": ("grain", 0.5, 2),
-    "fabric": ("grain", 0.25, 2),
+    "fabric": ("creases", 0.4, 2),
 }
-_GLOSS = {"paint": 0.5, "wood": 0.7, "planks": 0.8, "tiles": 1.0, "stone": 0.7, "poster": 0.7, "abstract": 0.9}
+_GLOSS = {"paint": 0.7, "wood": 0.85, "planks": 0.8, "tiles": 1.0, "stone": 0.7, "poster": 0.7, "abstract": 0.9}
 # Drawn textures come from a stock of this many of each name, so that scenes share the cost of drawing them.
 _STOCK = 14
 # Beyond this many faces of small things, clutter is made of plain solids.
 _CLUTTER_FACES = 70_000
+# Each lamp costs a shadow map.
+_LAMPS = 10
+_NEUTRALS = np.array([props.WHITE, props.DARK])
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +61,7 @@ class Decorator(Builder):
     def material(self, name: str, tint: Vector = (1, 1, 1), repeat: float | None = 1, glows: bool = False) -> Material:
         stand_in, chance, variants = _STAND_INS.get(name, ("", 0, 2))
         seed, gloss = self._texture_seed + int(self.rng.integers(variants)), _GLOSS.get(name, 0) * self.rng.random()
-        if self.rng.random() < chance:
+        if self.rng.random() < chance * (self._casts_shadow or stand_in != "creases"):
             texture = self.texture(stand_in, seed)
             tint = np.array(tint) ** 0.4 if stand_in == "mirrored" else tint
         else:
@@ -85,13 +88,13 @@ class Decorator(Builder):
 
     def wood(self) -> Material:
         if self.rng.random() < 0.5:
-            return replace(self.swatch("storage", "desk", "table", "bedside"), gloss=0.7 * self.rng.random())
+            return replace(self.swatch("storage", "desk", "table", "bedside"), gloss=0.85 * self.rng.random())
         return self.material("wood", wood_tint(self.rng) * self.rng.uniform(0.6, 1.05), 0.9)
 
     def cloth(self) -> Material:
         if self.rng.random() < 0.12:
             return self.swatch("sofa", "armchair", "bed")
-        tint = random_color(self.rng, self.pick(0.2, 0.8), (0.15, 1))
+        tint = random_color(self.rng, self.pick(0.2, 0.5, 0.95), (0.08, 1))
         return self.material(self.pick("fabric", "fabric", "pattern"), tint, self.rng.uniform(0.25, 0.8))
 
     def model(self, role: str) -> Model | None:
@@ -104,7 +107,7 @@ class Decorator(Builder):
             return None
         size = np.maximum(model.size * self.rng.uniform(0.9, 1.1, 3), 0.002)
         if role == "small":
-            size *= self.rng.uniform(1, 1.4) * max(0.12 / size.max(), 1)
+            size *= self.rng.uniform(0.8, 1.2, 3) * self.rng.uniform(0.85, 1.25) * max(0.12 / size.max(), 1)
         change = 0 if role == "person" else self.pick(0.1, 0.5, 0.9)
         return Item(model, size, tuple(self._dress(part, role, change) for part in model.parts))
 
@@ -118,10 +121,10 @@ class Decorator(Builder):
             if role == "small" and rng.random() < 0.3:
                 return self.material("poster", repeat=0.2)
             tint = random_color(rng, 0.9 if role == "small" else 0.35, (0.12, 1))
-            return self.material("paint", props.WHITE if rng.random() < 0.3 else tint)
+            return self.material("paint", self.pick(*_NEUTRALS, tint, tint))
         gloss = rng.random() * (0.15 if soft else 0.9 if part.specular > 0.1 else 0.4)
         if part.texture < 0:
-            return Material(PLAIN, 0.1 + 0.88 * np.minimum(part.color, 1), 1, gloss=gloss)
+            return Material(PLAIN, 0.07 + 0.91 * np.minimum(part.color, 1), 1, gloss=gloss)
         tint = rng.uniform(0.8, 1.1) * rng.uniform(0.93, 1.07, 3)
         return Material(self.texture("texture", part.texture), tint, 1, gloss=gloss, mapped=True)
 
@@ -130,8 +133,8 @@ class Decorator(Builder):
         self.mesh(item.model, (0, 0, 0), item.size, *item.materials)
         taken: list[np.ndarray] = []
         spots = item.model.spots * (item.size / item.model.size)[[0, 1, 2, 2]]
-        for spot in self.rng.permutation(spots)[: int(mess * min(len(spots), 45 * item.size[0] * item.size[2]))]:
-            if all(abs(spot[:3] - other).max() > 0.15 for other in taken):
+        for spot in self.rng.permutation(spots)[: int(mess * min(len(spots), 45 * item.size[0] * max(item.size[1:])))]:
+            if all(abs(spot[:3] - other).max() > 0.12 for other in taken):
                 taken.append(spot[:3])
                 if spot[3] < 0.6 and self.rng.random() < 0.6:
                     size = self.rng.uniform((0.1, 0.14, 0.6), (0.3, 0.2, 0.95)) * (1, 1, min(spot[3], 0.33))
@@ -142,17 +145,32 @@ class Decorator(Builder):
     def thing(self, headroom: float = 1.0) -> None:
         """Something small at the origin: a model, a crumpled cloth, a cable or a plain prop."""
         draw, faces = self.rng.random(), sum(len(item.model.faces) for item in self._strewn)
-        if draw < 0.55 and faces < _CLUTTER_FACES:
+        if draw < 0.45 and faces < _CLUTTER_FACES:
             item = self.pick(*self._strewn) if self._strewn and draw < 0.08 else self.item("small")
             if item:
                 self._strewn.append(item)
                 self.put(replace(item, size=item.size * min(headroom / item.size[2], 1)))
+        elif draw < 0.57:
+            width, height = self.rng.uniform((0.05, 0.07), (0.15, 0.28))
+            jar = shapes.vessel(int(self.rng.integers(256)))
+            self.mesh(jar, (0, 0, 0), (width, width, min(height, headroom)), self.wrapping())
         elif draw < 0.62:
+            self.bag(self.rng.uniform((0.1, 0.08, 0.05), (0.3, 0.2, min(headroom, 0.25))))
+        elif draw < 0.66:
             self.heap(self.rng.uniform((0.15, 0.15, 0.04), (0.4, 0.3, 0.12)))
-        elif draw < 0.67:
+        elif draw < 0.72:
             self.cable()
         else:
             self.pick(props.carton, props.book_pile, props.paper, props.bottle, props.carton, props.paper)(self)
+
+    def wrapping(self) -> Material:
+        if self.rng.random() < 0.5:
+            return self.material("poster", repeat=self.rng.uniform(0.12, 0.4))
+        tint = self.pick(*_NEUTRALS, random_color(self.rng, 1, (0.4, 1)))
+        return Material(PLAIN, tint, 1, gloss=self.rng.random())
+
+    def bag(self, size: Vector) -> None:
+        self.mesh(shapes.lump(int(self.rng.integers(128))), (0, 0, 0), size, self.pick(self.wrapping, self.cloth)())
 
     def heap(self, size: Vector) -> None:
         self.mesh(shapes.heap(int(self.rng.integers(64))), (0, 0, 0), size, self.cloth())
@@ -165,10 +183,19 @@ class Decorator(Builder):
             link = link.at(0.05, 0, 0, bend)
 
     def strew(self, width: float, depth: float, density: float) -> None:
-        """Things over a rectangle round the origin; `density` 1 is about 14 to the square metre."""
-        for _ in range(self.rng.poisson(14 * density * max(width, 0) * depth)):
+        """Things over a rectangle round the origin; `density` 1 is about 20 to the square metre."""
+        for _ in range(self.rng.poisson(20 * density * max(width, 0) * depth)):
             x, y = self.rng.uniform(-0.42, 0.42, 2) * (width, depth)
             self.at(x, y, 0, self.rng.uniform(0, 2 * np.pi)).thing()
+
+    def reading_lamp(self, height: float) -> None:
+        """A table or standard lamp that is switched on, and throws light up and down the wall."""
+        warm = np.exp(self.rng.uniform(0.1, 0.5) * np.array([0.8, 0, -1.2]))
+        self.cylinder((0, 0, 0), 0.16, 0.02, steel := Material(PLAIN, props.DARK, 1, gloss=0.8))
+        self.cylinder((0, 0, 0), 0.025, height - 0.2, steel)
+        self.cylinder((0, 0, height - 0.22), 0.26, 0.22, Material(PLAIN, 1.3 * np.sqrt(warm), 1, glows=True))
+        if len(self.lamps) < _LAMPS:
+            self.lamp((0, 0, height + 0.1), self.rng.uniform(0.5, 2) * warm, 0.6, (0, 0, 0.3), 0.15)
 
     def lamp(self, position: Vector, color: Vector, reach: float, direction: Vector, bounce: float) -> None:
         way = self._T_world_local[:3, :3] @ np.array(direction)

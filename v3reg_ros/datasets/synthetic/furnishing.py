@@ -15,7 +15,7 @@ from v3reg_ros.datasets.synthetic.architecture import Room
 from v3reg_ros.datasets.synthetic.decorator import Decorator, Item
 from v3reg_ros.datasets.synthetic.furniture import Style
 from v3reg_ros.datasets.synthetic.rooms import FloorPlan
-from v3reg_ros.datasets.synthetic.solids import PLAIN, Material, Vector
+from v3reg_ros.datasets.synthetic.solids import MIRROR, PLAIN, Material, Vector
 
 # What stands against the walls, by weight; then what stands in the open. Capitals are made of solids.
 _USES: dict[str, tuple[dict[str, float], tuple[str, ...]]] = {
@@ -38,9 +38,18 @@ _USES: dict[str, tuple[dict[str, float], tuple[str, ...]]] = {
         ("work", "work", "dining", "office_chair", "floor"),
     ),
     "classroom": ({"Bookcase": 2, "storage": 1, "Sideboard": 2, "floor": 1, "chair": 2, "work": 1}, ("rows",)),
-    "store": ({"Bookcase": 4, "storage": 3, "floor": 4, "Oddment": 4, "kitchen": 1, "Stairs": 1}, ("floor", "Oddment")),
+    "store": ({"Bookcase": 4, "storage": 3, "floor": 4, "Oddment": 4, "kitchen": 1, "Stairs": 1}, ("floor", "Boxes")),
 }
-_ANYWHERE = {"Pier": 0.7, "Door": 0.7, "radiator": 0.4, "Oddment": 0.5, "Stairs": 0.15, "person": 0.1}
+_ANYWHERE = {
+    "Pier": 0.7,
+    "Door": 0.7,
+    "radiator": 0.4,
+    "Oddment": 0.4,
+    "Boxes": 0.6,
+    "Lamp": 0.5,
+    "Stairs": 0.15,
+    "person": 0.1,
+}
 
 
 class Piece(NamedTuple):
@@ -62,6 +71,29 @@ def _stairs(b: Decorator, style: Style, width: float) -> None:
     rail.box((0, 0.158 * steps, 0), (0.055, 0.316 * steps, 0.05), style.wood)
 
 
+def _lamp(b: Decorator, style: Style, width: float) -> None:
+    b, height = b.at(0, 0.22), b.pick(0, b.rng.uniform(0.45, 0.75))
+    if height:
+        furniture.table(b, style, width, 0.4, height)
+    b.at(0, 0, height).reading_lamp(0.45 if height else b.rng.uniform(1.3, 1.8))
+
+
+def _boxes(b: Decorator, style: Style, width: float) -> None:
+    """A pile of cartons, crates and bags."""
+    z = 0.0
+    for _ in range(b.rng.integers(1, 5)):
+        spot, size = (
+            b.at(b.rng.normal(0, 0.04), 0.27, z, b.rng.normal(0, 0.2)),
+            b.rng.uniform((0.3, 0.25, 0.12), (width, 0.45, 0.42)),
+        )
+        if b.rng.random() < 0.3:
+            return spot.bag(size)
+        spot.box((0, 0, 0), size, b.pick(b.wrapping(), b.material("stone", (0.78, 0.6, 0.42), 2)))
+        spot.box((0, size[1] / 2, 0.3 * size[2]), (0.15, 0.002, 0.07), b.material("page", repeat=None))
+        z += size[2]
+    b.at(0, 0.27, z).thing()
+
+
 def _pier(b: Decorator, style: Style, width: float) -> None:
     b.shadowless().box((0, 0.2, 0), (width, 0.4, 4.6), style.paint)
 
@@ -77,6 +109,8 @@ _SOLID: dict[str, tuple[Callable[[Decorator, Style, float], None], tuple[float, 
     "Door": (furniture.door, (0.95, 1.05), 0.2, 2.2),
     "Oddment": (furniture.oddment, (0.45, 0.6), 0.6, 1.0),
     "Stairs": (_stairs, (2.0, 3.4), 0.9, 3.0),
+    "Lamp": (_lamp, (0.4, 0.55), 0.45, 1.2),
+    "Boxes": (_boxes, (0.4, 0.65), 0.55, 1.2),
     "Pier": (_pier, (0.3, 1.5), 0.4, 3.0),
 }
 
@@ -86,7 +120,7 @@ class Furnisher:
 
     def __init__(self, b: Decorator, room: Room, paint: Material, mess: float, fill: float) -> None:
         self._b, self._room, self._fill, self._plan = b, room, fill, FloorPlan()
-        self._style = replace(furniture.draw_style(b, 0.6 * mess), wood=b.wood(), cloth=b.cloth(), paint=paint)
+        self._style = replace(furniture.draw_style(b, 0.75 * mess), wood=b.wood(), cloth=b.cloth(), paint=paint)
         self._mess, self._chairs = mess, {role: b.item(role) for role in ("chair", "office_chair")}
 
     def furnish(self) -> None:
@@ -144,7 +178,7 @@ class Furnisher:
             x += width + 0.01
             if rng.random() > 0.2 or width > 1.5:
                 x, piece = x + rng.exponential(2.2 * (1 - self._fill) ** 1.5), None
-        for _ in range(rng.poisson(half * (0.7 + 3 * self._mess))):
+        for _ in range(rng.poisson(half * (0.7 + 4 * self._mess))):
             width = rng.uniform(0.25, 1.3)
             x = rng.uniform(-1, 1) * max(half - width / 2 - 0.1, 0)
             if width < 2 * half - 0.2 and all(abs(x - other) > (width + span) / 2 for other, span in covered):
@@ -158,6 +192,8 @@ class Furnisher:
     def hang(self, b: Decorator, width: float) -> None:
         """Something on a wall, at most `width` across."""
         rng, draw = b.rng, b.rng.random()
+        if self._room.use in ("office", "classroom", "bathroom") and width > 0.7 and rng.random() < 0.3:
+            draw = 0.8
         if draw < 0.45:
             frame = b.pick(self._style.wood, self._style.metal, self._style.lacquer)
             count = 1 if width < 0.7 or draw < 0.3 else int(rng.integers(2, 4))
@@ -172,9 +208,15 @@ class Furnisher:
                 size = rng.uniform((0.1, 0.002, 0.12), (0.35, 0.002, 0.45))
                 base = (rng.uniform(-0.4, 0.4) * width, 0.0005 * layer, rng.uniform(1.0, 1.8))
                 b.box(base, size, b.material(b.pick("page", "poster", "abstract"), repeat=None))
-        elif draw < 0.78:
+        elif draw < 0.76:
             b.pick(furniture.wall_shelf, furniture.wall_shelf, furniture.notice_board)(b, self._style, max(width, 0.4))
-        elif draw < 0.84:
+        elif draw < 0.82:
+            mirror = Material(PLAIN, (0.05, 0.05, 0.05), 1, gloss=MIRROR)
+            board = Material(b.texture("scribble", int(rng.integers(2**62))), props.WHITE, None, gloss=0.8)
+            height, face = rng.uniform(0.5, 1.1), board if self._room.use in ("office", "classroom") else mirror
+            b.box((0, 0.01, 1.93 - height), (width, 0.02, height + 0.04), self._style.metal)
+            b.box((0, 0.012, 1.95 - height), (width - 0.04, 0.02, height), face)
+        elif draw < 0.87:
             size = np.array([min(width, 0.6), 0.12, rng.uniform(0.5, 1.1)])
             b.mesh(shapes.curtain(int(rng.integers(32))), (0, 0.07, 1.75 - size[2]), size, b.cloth())
         elif item := b.item("hung"):
@@ -217,7 +259,13 @@ class Furnisher:
         if name in _SOLID:
             build, widths, depth, height = _SOLID[name]
             width = self._b.rng.uniform(*widths)
-            return Piece((width, depth, height), lambda b: build(b, self._style, width))
+
+            def dressed(b: Decorator) -> None:
+                build(b, self._style, width)
+                if name == "Kitchen":
+                    b.at(0, 0.3, 0.9).strew(width, 0.55, self._mess)
+
+            return Piece((width, depth, height), dressed)
         groups = {"work": self._work, "dining": self._dining, "seating": self._seating, "tv": self._tv}
         if name in groups:
             return groups[name]()

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from v3reg_ros.datasets.synthetic.assets import Assets
+from v3reg_ros.datasets.synthetic.ranging import blotches
 from v3reg_ros.datasets.synthetic.textures import SIZE, TEXTURES, random_color, write
 
 
@@ -33,14 +34,41 @@ def _crop(rng: Generator, assets: Assets, sides: tuple[float, float], size: int)
     top, left = rng.integers(np.array(photo.shape[:2]) - side + 1)
     crop = photo[top : top + side, left : left + side][:, :: rng.choice((-1, 1))]
     hsv = cv2.cvtColor(cv2.resize(crop, (size, size), interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2HSV_FULL)
-    hsv[..., 0] += np.uint8(rng.integers(256) * (rng.random() < 0.5))
-    hsv[..., 1] = cv2.convertScaleAbs(hsv[..., 1], alpha=rng.uniform(0.3, 1.8))
+    hsv[..., 0] += np.uint8(rng.integers(256) * (rng.random() < 0.3))
+    hsv[..., 1] = cv2.convertScaleAbs(hsv[..., 1], alpha=rng.uniform(0.3, 1.4))
     hsv[..., 2] = cv2.convertScaleAbs(hsv[..., 2], alpha=rng.uniform(120, 175) / max(float(hsv[..., 2].mean()), 60))
     return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL)
 
 
 def _picture(rng: Generator, assets: Assets) -> np.ndarray:
     return _crop(rng, assets, (0.3, 1), 160)
+
+
+def _view(rng: Generator, assets: Assets) -> np.ndarray:
+    """Hazy shapes outside a window."""
+    grey = cv2.cvtColor(_crop(rng, assets, (0.3, 1), 96), cv2.COLOR_RGB2GRAY)[..., None] / 255
+    shadows = rng.uniform(20, 110) * np.array([rng.uniform(0.8, 1.1), 1, rng.uniform(0.7, 1.2)])
+    return (shadows + grey * (255 - shadows)).astype(np.uint8)
+
+
+def _scribble(rng: Generator, assets: Assets) -> np.ndarray:
+    """A whiteboard."""
+    image = cv2.resize(_grain(rng, assets), (320, 240)) // 2 + 130
+    for _ in range(rng.integers(25)):
+        ink, at = 255 * random_color(rng, 1, (0.1, 0.6)), rng.integers((280, 230))
+        if rng.random() < 0.6:
+            write(rng, image[:, : at[0] + rng.integers(20, 120)], tuple(at.tolist()), rng.uniform(0.25, 0.5), ink)
+        else:
+            line = at + rng.normal(0, 12, (rng.integers(2, 9), 2)).cumsum(axis=0)
+            cv2.polylines(image, [line.astype(np.int32)], False, ink.tolist(), 1, cv2.LINE_AA)
+    return image
+
+
+def _creases(rng: Generator, assets: Assets) -> np.ndarray:
+    """The light and shade of wrinkled cloth."""
+    ridges = sum(abs(blotches(rng, (128, 128), count)) / count for count in (4, 9, 17))
+    shade = cv2.Sobel(np.pad(ridges, (0, 128), "symmetric"), -1, 1, 0)
+    return np.repeat(215 + 40 * np.tanh(shade / shade.std() * rng.uniform(0.2, 0.7))[..., None], 3, 2).astype(np.uint8)
 
 
 def _label(rng: Generator, assets: Assets) -> np.ndarray:
@@ -58,6 +86,7 @@ def _mirrored(rng: Generator, assets: Assets) -> np.ndarray:
     quarter = _crop(rng, assets, (0.15, 0.6), 96)
     if rng.random() < 0.5:
         quarter = np.minimum(quarter, quarter.transpose(1, 0, 2))
+    quarter = cv2.addWeighted(quarter, share := rng.uniform(0.25, 1), cv2.blur(quarter, (95, 95)), 1 - share, 0)
     return np.pad(quarter, ((0, 96), (0, 96), (0, 0)), "symmetric")
 
 
@@ -80,4 +109,6 @@ def _spines(rng: Generator, assets: Assets) -> np.ndarray:
     return image
 
 
-_FROM_PHOTOS = {draw.__name__[1:]: draw for draw in (_picture, _label, _mirrored, _grain, _spines)}
+_FROM_PHOTOS = {
+    draw.__name__[1:]: draw for draw in (_picture, _view, _scribble, _creases, _label, _mirrored, _grain, _spines)
+}

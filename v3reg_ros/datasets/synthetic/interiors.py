@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from v3reg_ros.datasets.synthetic import furniture
+from v3reg_ros.datasets.synthetic import furniture, props
 from v3reg_ros.datasets.synthetic.architecture import Room, build_shell, connect, divide, draw_finish
 from v3reg_ros.datasets.synthetic.decorator import Decorator
 from v3reg_ros.datasets.synthetic.furnishing import Furnisher
@@ -24,7 +24,7 @@ def flat(b: Decorator, name: str) -> Scene:
                 "living", "living", "kitchen", "bedroom", *("bedroom", "kitchen", "office") * min(rank, 1)
             )
     bare = rng.random() < 0.3
-    mess, fill = rng.uniform((0, 0.15), (0.2, 0.6)) if bare else rng.uniform((0.15, 0.55), (1, 1))
+    mess, fill = rng.uniform((0, 0.15), (0.2, 0.6)) if bare else rng.uniform((0.25, 0.65), (1, 1))
     return _furnished(b, name, rooms, mess, fill, robot=0.6 if bare else 0.25)
 
 
@@ -34,7 +34,7 @@ def office(b: Decorator, name: str) -> Scene:
     rooms = _plan(b, size, count, rng.uniform(2.5, 3.2), corridor=rng.random() < 0.25)
     for room in rooms:
         room.use = room.use or b.pick("office", "office", "office", "classroom", "store")
-    return _furnished(b, name, rooms, rng.uniform(0.2, 1), rng.uniform(0.6, 1), robot=0.15)
+    return _furnished(b, name, rooms, rng.uniform(0.3, 1), rng.uniform(0.7, 1), robot=0.15)
 
 
 def lounge(b: Decorator, name: str) -> Scene:
@@ -103,8 +103,11 @@ def _scene(b: Decorator, name: str, rooms: list[Room], tour: Tour) -> Scene:
     cells = np.concatenate([room.cell for room in rooms])
     bounds = np.array([[*cells.min(axis=0), -0.05], [*cells.max(axis=0), rooms[0].height + 0.05]])
     # Ceilings get only what comes back from the floor, which is warmer and dimmer.
-    ambient = b.rng.uniform(0.08, 0.45) * np.array([[1, 1, 1], [0.95, 0.93, 0.9], [0.9, 0.84, 0.76]])
-    lights = Lights(ambient * np.exp(b.rng.normal(0, 0.03, (3, 3))), tuple(b.lamps))
+    ambient = 0.5 * b.rng.uniform(0.25, 1) ** 2 * np.array([[1, 1, 1], [0.95, 0.93, 0.9], [0.9, 0.84, 0.76]])
+    lights = Lights(ambient * np.exp(b.rng.normal(0, 0.03, (3, 3))), tuple(b.lamps), b.rng.uniform(0.05, 0.45))
     roam, lamps = tour.spaces[0], np.array([lamp.position for lamp in b.lamps])
     subject = bounds if tour.subject is None else tour.subject
-    return Scene(name, b.solids(), tuple(b.textures), bounds, roam, subject, lamps, False, b.assets, lights, tour)
+    visitor, person = b.apart(), b.item("person")
+    visitor.put(person) if person else props.person(visitor)
+    place = (b.solids(), tuple(b.textures), bounds, roam, subject, lamps)
+    return Scene(name, *place, assets=b.assets, lights=lights, tour=tour, visitor=visitor.solids())

@@ -37,10 +37,14 @@ class Lamp:
 
 @dataclass(frozen=True, eq=False)
 class Lights:
-    """ambient: (3, 3) the light that falls on floors, on walls and on ceilings, everywhere."""
+    """ambient: (3, 3) the light that falls on floors, on walls and on ceilings, everywhere.
+
+    corners: how much the room's own shell shades it, from 0 to 1. Pale walls give back most of what they stop.
+    """
 
     ambient: np.ndarray
     lamps: tuple[Lamp, ...] = ()
+    corners: float = 0.3
 
 
 class Lighting:
@@ -50,7 +54,8 @@ class Lighting:
         self._ambient, self._corner = lights.ambient.astype(np.float32), bounds[0].astype(np.float32)
         self._voxel = float(np.prod(bounds[1] - bounds[0]) / _VOXELS) ** (1 / 3)
         counts = ((bounds[1] - bounds[0]) / self._voxel).astype(int) + 2
-        cover = _cover((mesh.vertices - self._corner) / np.float32(self._voxel), mesh.faces, *counts.tolist())
+        weights = np.where(mesh.solids.casts_shadow, 1, lights.corners).astype(np.float32)[mesh.solid]
+        cover = _cover((mesh.vertices - self._corner) / np.float32(self._voxel), mesh.faces, weights, *counts.tolist())
         self._open = _sweep(cover, self._voxel)
         rows = [[*lamp.position, *lamp.color, *lamp.direction, lamp.reach, lamp.bounce] for lamp in lights.lamps]
         self._lamps = np.array(rows, np.float32).reshape(-1, 11)
@@ -88,8 +93,8 @@ def _sweep(cover: np.ndarray, voxel: float) -> np.ndarray:
 
 
 @kernel
-def _cover(vertices: Floats2, faces: Indices2, nx: int, ny: int, nz: int) -> Floats3:
-    """The area of surface in each voxel. Vertices are in voxels."""
+def _cover(vertices: Floats2, faces: Indices2, weights: Floats, nx: int, ny: int, nz: int) -> Floats3:
+    """The weighted area of surface in each voxel. Vertices are in voxels."""
     cover = np.zeros((nx, ny, nz), np.float32)
     for f in range(len(faces)):
         a, b, c = faces[f, 0], faces[f, 1], faces[f, 2]
@@ -101,7 +106,7 @@ def _cover(vertices: Floats2, faces: Indices2, nx: int, ny: int, nz: int) -> Flo
         for row in range(rows):
             s = (row + 0.5) / rows
             columns = 1 + int(s * width)
-            share = area * 2 * s / (rows * columns)
+            share = weights[f] * area * 2 * s / (rows * columns)
             for column in range(columns):
                 t = s * (column + 0.5) / columns
                 x = vertices[a, 0] + s * ux + t * vx
@@ -155,7 +160,7 @@ def _visibility(shadows: Floats3, lamp: int, way: tuple, normal: tuple) -> float
         for b in range(3):
             depth = shadows[face, int(row) + a - 1, int(column) + b - 1]
             height = depth * (slope + nz * (int(column) + b - (_SIDE + 1) / 2) * _TEXEL)
-            seen += down[a] * across[b] * ((height < plane) | (depth > 0.975 * x))
+            seen += down[a] * across[b] * ((height < plane) | (depth > 0.96 * x))
     return seen
 
 
@@ -173,7 +178,7 @@ def _light(
     """(2, N, 3) diffuse light, and Blinn-Phong highlights with Schlick's Fresnel term."""
     result = np.zeros((2, len(gloss), 3), np.float32)
     for i in range(len(gloss)):
-        nx, ny, nz, indirect = normals[0, i], normals[1, i], normals[2, i], 0.12 + 0.88 * openness[i]
+        nx, ny, nz, indirect = normals[0, i], normals[1, i], normals[2, i], 0.05 + 0.95 * openness[i]
         back = -1 / math.sqrt(rays[0, i] ** 2 + rays[1, i] ** 2 + rays[2, i] ** 2)
         ex, ey, ez = rays[0, i] * back, rays[1, i] * back, rays[2, i] * back
         sheen = gloss[i] * (0.03 + 0.5 * (1 - abs(nx * ex + ny * ey + nz * ez)) ** 5)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Annotated
 
 import numpy as np
@@ -41,9 +41,14 @@ class Hits:
 
 
 class Mesh:
-    """vertices, normals: (V, 3). faces: (F, 3). solid: (F,) each face's row in the solids. uv: (F, 3, 2)."""
+    """vertices, normals: (V, 3). faces: (F, 3). solid: (F,) each face's row in the solids. uv: (F, 3, 2).
 
-    def __init__(self, solids: Solids) -> None:
+    A mesh can stand in another, its `setting`, which is then not built again. The setting's solids come first.
+    """
+
+    def __init__(self, solids: Solids, setting: Mesh | None = None) -> None:
+        self.solids: Solids = setting.solids + solids if setting else solids
+        self._setting = setting
         copies: dict[Model, list[int]] = defaultdict(list)
         for row, (shape, model, half) in enumerate(zip(solids.shape, solids.model, solids.half.tolist(), strict=True)):
             if model := model or _primitive(shape, half):
@@ -63,14 +68,23 @@ class Mesh:
         return self.cast(T_world_camera[:3, 3], R[:, 0] * x + (R[:, 1] * y[:, None] + R[:, 2]))
 
     def cast(self, origin: np.ndarray, rays: np.ndarray) -> Hits:
-        """origin: (3,). rays: (3, H, W) float32."""
-        origin, shape = origin.astype(np.float32), rays.shape[1:]
-        distance, face, weights = self.tracer.cast(origin, rays.reshape(3, -1).T)
+        """origin: (3,) or (3, H, W). rays: (3, H, W) float32."""
+        hits = self._cast_own(origin.astype(np.float32).reshape(3, *(origin.shape[1:] or (1, 1))), rays)
+        if not self._setting:
+            return hits
+        behind = self._setting.cast(origin, rays)
+        nearer = (hits.solid >= 0) & ((behind.solid < 0) | (hits.distance < behind.distance))
+        hits = replace(hits, solid=hits.solid + len(self._setting.solids.shape))
+        return Hits(*(np.where(nearer, getattr(hits, it.name), getattr(behind, it.name)) for it in fields(Hits)))
+
+    def _cast_own(self, origin: np.ndarray, rays: np.ndarray) -> Hits:
+        shape = rays.shape[1:]
+        distance, face, weights = self.tracer.cast(origin.reshape(3, -1).T, rays.reshape(3, -1).T)
         mesh = (self.vertices, self.normals, self.faces, self.uv)
         normals, incidence, uv = _surfaces(*mesh, rays.reshape(3, -1), face, weights)
         distance = np.where(face < 0, np.float32(0), distance).reshape(shape)
         solid = np.where(face < 0, np.int32(-1), self.solid[face]).reshape(shape)
-        points = origin[:, None, None] + rays * distance
+        points = origin + rays * distance
         normals, uv = normals.reshape(rays.shape), uv.reshape(rays.shape)
         return Hits(rays, distance, solid, points, normals, incidence.reshape(shape), uv)
 

@@ -15,12 +15,12 @@ def misalign(image: np.ndarray, depth: np.ndarray, amount: float, rng: Generator
     nearness = cv2.dilate(np.where(depth > 0, 1 / np.maximum(depth, 0.5), 0), np.ones((3, 3)))
     columns = (x + 1) * ((width - 1) / 2) + dx + zoom * x + shear * y + parallax * cv2.blur(nearness, (5, 5))
     rows = np.broadcast_to((y + 1) * ((height - 1) / 2) + dy + (zoom + squash) * y, depth.shape)
-    return cv2.remap(image, columns, np.ascontiguousarray(rows), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return cv2.remap(image, columns, np.ascontiguousarray(rows), cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 
 
 def smear(image: np.ndarray, amount: float, rng: Generator) -> np.ndarray:
     """Motion blur along a line: slight in most frames, and long in a few."""
-    length = min(amount * rng.exponential(1.2) ** 1.5, 14) * image.shape[1] / 320
+    length = min(amount * rng.exponential(1.0) ** 1.5, 12) * image.shape[1] / 320
     if length < 1:
         return image
     angle, radius = rng.normal(0, 0.8), int(length / 2 + 1)
@@ -33,14 +33,21 @@ def smear(image: np.ndarray, amount: float, rng: Generator) -> np.ndarray:
 def meter(image: np.ndarray, amount: float, rng: Generator) -> np.ndarray:
     """Automatic exposure and white balance, which follow what is in view, then a tone curve and a saturation."""
     mean = np.minimum(image[::8, ::8], 1.5).mean(axis=(0, 1)) + 0.02
-    gains = (0.53 / mean.mean()) ** min(0.8 * amount, 1) * (mean.mean() / mean) ** min(0.4 * amount, 1)
+    gains = (0.53 / mean.mean()) ** min(0.8 * amount, 1) * (mean.mean() / mean * (1.05, 1, 0.93)) ** min(
+        0.3 * amount, 1
+    )
     gains = gains * np.exp(amount * (rng.normal(0, 0.13) + rng.normal(0, 0.035) * np.array([1, 0, -1.2])))
     saturation = np.exp(amount * rng.normal(0, 0.15))
     mixing = (saturation * np.eye(3) + (1 - saturation) / 3) * gains
-    image = cv2.pow(np.maximum(cv2.transform(image, mixing) * 2, 1e-4), np.exp(amount * rng.normal(0.12, 0.1))) / 2
+    image = cv2.pow(np.maximum(cv2.transform(image, mixing) * 2, 1e-4), np.exp(amount * rng.normal(0, 0.07))) / 2
     # Highlights roll off before they clip.
     over = np.clip(image - 0.7, 0, 0.8)
-    return image - 0.55 * over * over
+    return image - 0.5 * over * over
+
+
+def deepen(image: np.ndarray, amount: float) -> np.ndarray:
+    """More contrast about mid-grey, with shadows that sink into black."""
+    return cv2.pow(np.maximum((image - 0.05 * amount) / (0.55 - 0.05 * amount), 1e-4), 1 + 0.15 * amount) * 0.55
 
 
 def bloom(image: np.ndarray, amount: float, rng: Generator) -> np.ndarray:

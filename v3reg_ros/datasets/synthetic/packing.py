@@ -12,13 +12,14 @@ import numpy as np
 import open3d as o3d
 from scipy.spatial import cKDTree
 
-from v3reg_ros.datasets.synthetic.assets import PHOTO_SIZE, UV_STEPS, VERSION, VERTEX_STEPS
+from v3reg_ros.datasets.synthetic.assets import UV_STEPS, VERSION, VERTEX_STEPS
 from v3reg_ros.datasets.synthetic.catalog import Entry, Surface, read_library
 from v3reg_ros.datasets.synthetic.embree import Tracer
 
 _FACES = {"small": 700, "switch": 150, "screen": 900, "chair": 1800, "sofa": 3500, "bed": 4000, "floor": 3000}
 _USUAL_FACES = 2200
 _SPOTS = 60
+_PHOTO_SIZE, _DEPTH_SIZE = (576, 432), (224, 168)
 # NYU's images have a white margin.
 _MARGIN = 0.02
 
@@ -54,9 +55,11 @@ def _pack_photo(path: Path) -> tuple[np.ndarray, np.ndarray]:
     if color is None or depth is None:
         raise ValueError(f"{path} or {depth_path.name} is not a readable image: mend or remove the frame")
     color, depth = (_trim(image) for image in (color, depth))
-    color = cv2.resize(color, PHOTO_SIZE, interpolation=cv2.INTER_AREA)
-    depth = cv2.resize(depth, (PHOTO_SIZE[0] // 2, PHOTO_SIZE[1] // 2), interpolation=cv2.INTER_NEAREST_EXACT)
-    return _jpeg(color, 85), cv2.imencode(".png", depth // 4, [cv2.IMWRITE_PNG_COMPRESSION, 9])[1]
+    color = cv2.resize(color, _PHOTO_SIZE, interpolation=cv2.INTER_AREA)
+    # The photograph's own grain would be the same in every view of it.
+    color = cv2.fastNlMeansDenoisingColored(color, None, 3, 6, 5, 11)
+    depth = cv2.resize(depth, _DEPTH_SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
+    return _jpeg(color, 86), cv2.imencode(".png", depth // 4, [cv2.IMWRITE_PNG_COMPRESSION, 9])[1]
 
 
 def _trim(image: np.ndarray) -> np.ndarray:

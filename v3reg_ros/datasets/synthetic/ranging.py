@@ -37,9 +37,10 @@ def time_of_flight(depth: np.ndarray, amount: float, rng: Generator) -> np.ndarr
     """Noise in each pixel, and corners that are rounded outwards by light that bounces twice."""
     side = 2 * (depth.shape[1] // 24) + 1
     hollow = depth - cv2.blur(depth, (side, side))
-    rounding = cv2.blur(np.where(abs(hollow) < 0.05 * depth, np.maximum(hollow, 0), 0), (side, side)) - 0.3 * hollow
+    rounding = cv2.blur(np.where(abs(hollow) < 0.05 * depth, np.maximum(hollow, 0), 0), (side, side))
+    rounding = rounding - 0.3 * np.where(abs(hollow) < 0.02 * depth, hollow, 0)
     noise = (0.0012 + 0.0005 * depth * depth) * rng.standard_normal(depth.shape, np.float32)
-    return np.where(depth > 0, depth + amount * (noise + np.clip(rounding, -0.004, 0.02)), 0)
+    return np.where(depth > 0, depth + amount * (noise + np.clip(rounding, -0.004, 0.015)), 0)
 
 
 NOISE = {"structured": structured, "stereo": stereo, "time_of_flight": time_of_flight}

@@ -8,10 +8,12 @@ from numpy.typing import ArrayLike
 from v3reg_ros.datasets.sequence import Sample, Sequence
 from v3reg_ros.datasets.synthetic import props
 from v3reg_ros.datasets.synthetic.kinds import stream
+from v3reg_ros.datasets.synthetic.mesh import Mesh
+from v3reg_ros.datasets.synthetic.radiance import observe
 from v3reg_ros.datasets.synthetic.raycast import cast_camera, cast_lidar
 from v3reg_ros.datasets.synthetic.scene import Scene
 from v3reg_ros.datasets.synthetic.sensors import Camera, Lidar, Sensor
-from v3reg_ros.datasets.synthetic.shading import shade, shade_furnished
+from v3reg_ros.datasets.synthetic.shading import shade
 from v3reg_ros.datasets.synthetic.solids import Builder, Solids
 from v3reg_ros.geometry.se3 import as_rigid, invert
 
@@ -26,7 +28,9 @@ def fit_sensor(scene: Scene, sensor: Sensor | None) -> Sensor:
     if scene.tour and not isinstance(sensor, Camera):
         raise ValueError(f"{scene.name} is for depth cameras: give a Camera, or scan a room, hall or street")
     if isinstance(sensor, Camera) and scene.tour and scene.tour.half_field:
-        return replace(sensor, focal=max(float(sensor.intrinsics[0, 0]), sensor.width / 2 / scene.tour.half_field))
+        focal = max(float(sensor.intrinsics[0, 0]), sensor.width / 2 / scene.tour.half_field)
+        # A photograph has been through a camera's tone curve already.
+        return replace(sensor, focal=focal, contrast=0.0)
     return sensor
 
 
@@ -48,12 +52,13 @@ def render(
     T_world_camera = T @ invert(sensor.T_camera_lidar) if isinstance(sensor, Lidar) else T
     # Views that shared their noise and holes would seem to match with no motion between them.
     rng, K = stream(seed, scene.name, name, T.astype(np.float16).tobytes().hex()), camera.intrinsics
+    visitor = _visitor(scene, T_world_camera, rng) if person else None
     if scene.tour:
-        found = scene.mesh.cast_camera(T, K, camera.shape)
-        image, strength = shade_furnished(scene, found, float(K[0, 0]))
+        mesh = Mesh(visitor, scene.mesh) if visitor and scene.visitor else scene.mesh
+        found, image, strength = observe(scene, mesh, T, K, camera.shape)
         color, depth = camera.develop(image, found.distance, rng), camera.measure(found, rng, strength)
         return Sample(name, stamp, color, depth=depth, intrinsics=K, T_world_sensor=T)
-    solids = _with_person(scene, T_world_camera, rng) if person else scene.solids
+    solids = scene.solids + visitor if visitor else scene.solids
     hits = cast_camera(solids, T_world_camera, K, camera.shape)
     color = camera.develop(shade(scene, solids, hits, float(K[0, 0])), hits.distance, rng)
     if isinstance(sensor, Camera):
@@ -76,15 +81,17 @@ def record(
     return Sequence(scene.name, "outdoor" if scene.outdoor else "indoor", names, stamps, tuple(poses), load)
 
 
-def _with_person(scene: Scene, T_world_camera: np.ndarray, rng: np.random.Generator) -> Solids:
-    """The scene's solids, and a person on free floor in front of the camera, if there is any."""
+def _visitor(scene: Scene, T_world_camera: np.ndarray, rng: np.random.Generator) -> Solids | None:
+    """A person on free floor in front of the camera, if there is any."""
     heading = np.arctan2(T_world_camera[1, 2], T_world_camera[0, 2])
     for _ in range(30):
         bearing, distance = heading + rng.uniform(-0.45, 0.45), rng.uniform(1.3, 3.5) * (3 if scene.outdoor else 1)
         x, y = T_world_camera[:2, 3] + distance * np.array([np.cos(bearing), np.sin(bearing)])
         inside = (scene.bounds[0, :2] + 0.3 < (x, y)).all() and (scene.bounds[1, :2] - 0.3 > (x, y)).all()
         if inside and min(scene.solids.clearance(np.array([x, y, z])) for z in (0.45, 0.9, 1.5)) > 0.22:
+            if scene.visitor:
+                return scene.visitor.moved(x, y, rng.uniform(0, 2 * np.pi))
             builder = Builder(stream(0, scene.name, "clothes"))
             props.person(builder.at(x, y, 0, rng.uniform(0, 2 * np.pi)))
-            return scene.solids + builder.solids()
-    return scene.solids
+            return builder.solids()
+    return None

@@ -46,6 +46,7 @@ class Scene:
     roam: (2, 3) the corners of the space where a sensor may be.
     subject: (2, 3) the corners of the space that a camera looks at.
     lamps: (L, 3) positions; the first sets the direction of shadows. Outdoors it is the distant sun.
+    visitor: a person at the origin, for the views that have one.
     """
 
     name: str
@@ -59,6 +60,7 @@ class Scene:
     assets: Assets | None = None
     lights: Lights | None = None
     tour: Tour | None = None
+    visitor: Solids | None = None
 
     @cached_property
     def mesh(self) -> Mesh:

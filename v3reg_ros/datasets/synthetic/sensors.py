@@ -36,6 +36,7 @@ class Camera:
     exposure: the change in brightness and white balance from frame to frame.
     technology: "structured", "stereo" or "time_of_flight", which sets the kind of depth noise.
     depth_scale: multiplies all depth. depth_step: metres; depth is rounded to a multiple of it.
+    margin: the share of the image, at its right and top, that the depth camera does not cover.
     dropout: holes on dark, shiny and far surfaces, and beside near things.
     metering: automatic exposure and white balance, and a tone curve.
     """
@@ -54,12 +55,14 @@ class Camera:
     technology: str = "structured"
     depth_scale: float = 1.0
     depth_step: float = 0.0
+    margin: float = 0.0
     distortion: float = 0.0
     edge_blur: float = 0.0
     dropout: float = 0.0
     misalignment: float = 0.0
     motion_blur: float = 0.0
     metering: float = 0.0
+    contrast: float = 0.0
     glare: float = 0.0
     sharpening: float = 0.0
     compression: float = 0.0
@@ -102,6 +105,8 @@ class Camera:
             image = optics.smear(image, self.motion_blur, rng)
         if self.metering:
             image = optics.meter(image, self.metering, rng)
+        if self.contrast:
+            image = optics.deepen(image, self.contrast)
         if self.glare:
             image = optics.bloom(image, self.glare, rng)
         if self.blur:
@@ -135,6 +140,9 @@ class Camera:
             valid &= strength > 0
             if self.dropout:
                 valid &= ranging.returned(depth, strength, self.dropout, not flying, rng)
+        if self.margin:
+            valid[: int(self.margin * self.height)] = False
+            valid[:, int(max(1 - self.margin, 0) * self.width) :] = False
         if self.distortion:
             depth = ranging.distort(depth, self.distortion, rng)
         if self.depth_noise:
@@ -146,8 +154,19 @@ class Camera:
 
 
 _FAULTS = (
-    *("depth_noise", "holes", "blur", "vignetting", "exposure", "pixel_noise", "depth_step", "distortion", "edge_blur"),
-    *("dropout", "misalignment", "motion_blur", "metering", "glare", "sharpening", "compression"),
+    *(
+        "depth_noise",
+        "holes",
+        "blur",
+        "vignetting",
+        "exposure",
+        "pixel_noise",
+        "depth_step",
+        "margin",
+        "distortion",
+        "edge_blur",
+    ),
+    *("dropout", "misalignment", "motion_blur", "metering", "contrast", "glare", "sharpening", "compression"),
 )
 
 
@@ -168,21 +187,23 @@ def draw_camera(rng: Generator, scale: float = 1.0) -> Camera:
         max_range=10.0 if clean else rng.uniform(4.5, 10),
         depth_noise=amount(0.4, 1.5),
         holes=amount(0.2, 1.2, 0.75),
-        blur=rng.uniform(0.7, 1.2),
+        blur=rng.uniform(0.55, 0.95),
         vignetting=amount(0, 1.8),
         exposure=amount(0.2, 0.8),
         pixel_noise=amount(0.3, 2.2),
         technology=str(rng.choice(list(ranging.NOISE), p=(0.5, 0.25, 0.25))),
         depth_scale=1 + amount(-0.012, 0.012),
         depth_step=rng.uniform(0.005, 0.04) if rng.random() < (0.4 if clean else 0.1) else 0.001,
+        margin=amount(0.02, 0.09, 0.25),
         distortion=amount(0.2, 1.5),
         edge_blur=amount(0.4, 1.6) * (not clean),
-        dropout=amount(0.2, 1.4, 0.8),
+        dropout=amount(0.2, 2.0, 0.8),
         misalignment=amount(0.2, 2.0),
-        motion_blur=amount(0.3, 2.0, 0.7),
+        motion_blur=amount(0.3, 2.0, 0.55),
         metering=max(amount(0.5, 1.3), 0.4),
+        contrast=amount(0, 2.2),
         glare=amount(0.3, 1.5),
-        sharpening=amount(0.2, 1.2, 0.6),
+        sharpening=amount(0.2, 1.2, 0.7),
         compression=amount(0.3, 2.2, 0.75),
     )
 

@@ -3,7 +3,6 @@
 import cv2
 import numpy as np
 
-from v3reg_ros.datasets.synthetic import mesh
 from v3reg_ros.datasets.synthetic.raycast import Hits, gather
 from v3reg_ros.datasets.synthetic.scene import Scene
 from v3reg_ros.datasets.synthetic.solids import Solids
@@ -21,21 +20,6 @@ def shade(scene: Scene, solids: Solids, hits: Hits, focal: float) -> np.ndarray:
     height = np.clip(2.5 * rays[2] / np.linalg.norm(rays, axis=0), 0, 1)
     image[sky] = _HORIZON + height[:, None] * (_ZENITH - _HORIZON)
     return image
-
-
-def shade_furnished(scene: Scene, hits: mesh.Hits, focal: float) -> tuple[np.ndarray, np.ndarray]:
-    """An (H, W, 3) float32 RGB image, and (H, W) the share of a depth camera's own light that comes back."""
-    solids = scene.solids
-    albedo, gloss = scene.mipmaps.albedo(solids, hits, focal), solids.gloss.astype(np.float32)[hits.solid]
-    # Most dyes are paler in the infrared, and a polished surface sends light back only where it faces the camera.
-    strength = (0.06 + cv2.cvtColor(albedo, cv2.COLOR_RGB2GRAY)) * hits.incidence * (1 - gloss * (1 - hits.incidence))
-    strength = np.where(solids.ghost[hits.solid], 0, np.maximum(strength, 1e-6))
-    if not scene.lighting:
-        return albedo, strength
-    light, highlights = scene.lighting.light(hits, gloss)
-    light[solids.glows[hits.solid]] = 1
-    # Colours are display-referred, with a gamma of 2, and light adds up linearly.
-    return np.sqrt(albedo * albedo * light + highlights), strength
 
 
 def _texture(scene: Scene, solids: Solids, hits: Hits, focal: float) -> np.ndarray:

@@ -68,6 +68,26 @@ def cushion(seed: int) -> Model:
 
 
 @cache
+def vessel(seed: int) -> Model:
+    """A jar, can, cup or pot, turned from a random outline."""
+    rng = np.random.default_rng(seed)
+    radii = np.clip(0.9 + rng.uniform(0, 0.35) * _ripples(rng, (1, 4), (1, 8))[0], 0.25, None)
+    radii[-2:] *= rng.choice((1, 1, 0.4))
+    rim = radii[-1] / radii.max()
+    mouth = _revolved([rim, 0.9 * rim, 0.8 * rim, 0], [1, 1, *[rng.choice((1, 0.2))] * 2], 14)
+    return _model("vessel", _revolved(radii / radii.max(), np.linspace(-1, 1, 8), 14), mouth)
+
+
+@cache
+def lump(seed: int) -> Model:
+    """A bag or a bundle."""
+    rng, globe = np.random.default_rng(seed), _globe(20)
+    points = globe / np.linalg.norm(globe, rng.uniform(2, 5), axis=2, keepdims=True)
+    dents = abs(np.sin(points @ rng.normal(0, 2.5, (3, 5)) + np.arange(5))).mean(axis=2, keepdims=True)
+    return _model("lump", np.maximum(points * (1.25 - 0.5 * dents), -1))
+
+
+@cache
 def heap(seed: int) -> Model:
     """Crumpled cloth, with a ragged outline on its underside."""
     rng, shape = np.random.default_rng(seed), (22, 22)

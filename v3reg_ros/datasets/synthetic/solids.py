@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TypeVar
 
 import numpy as np
@@ -21,6 +21,7 @@ _Self = TypeVar("_Self", bound="Builder")
 _VARIANTS = {"poster": 5, "abstract": 3, "landscape": 3, "facade": 6, "pattern": 2, "page": 2, "books": 2, "rug": 2}
 # Every scene's first texture is flat, so that solids can be added to a finished scene.
 PLAIN = 0
+MIRROR = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class Material:
     """A tinted texture that repeats every `repeat` metres, or fits each face once. A glowing one ignores light.
 
     porosity: how many metres a LiDAR's ray goes in, on average, before it meets a leaf.
-    gloss: 0 for matt, to 1 for polished.
+    gloss: 0 for matt, to 1 for polished; or `MIRROR`.
     ghost: a camera sees its colour but measures no depth, as of the view through a window.
     mapped: the texture follows a mesh's own coordinates.
     """
@@ -69,6 +70,11 @@ class Solids:
     def __add__(self, other: Solids) -> Solids:
         return Solids(*(np.concatenate([getattr(self, f.name), getattr(other, f.name)]) for f in fields(self)))
 
+    def moved(self, x: float, y: float, yaw: float) -> Solids:
+        """Turned about z, then shifted."""
+        R = _turn(yaw, 0, 1)
+        return replace(self, centre=self.centre @ R.T + (x, y, 0), rotation=R @ self.rotation)
+
     def to_unit(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The maps (N, 3, 3) of world directions into each unit shape, and a world point (N, 3) in each."""
         matrices = self.rotation.transpose(0, 2, 1) / self.half[:, :, None]
@@ -108,6 +114,12 @@ class Builder:
 
     def to_world(self, point: Vector) -> np.ndarray:
         return transform_points(self._T_world_local, np.array(point, float))
+
+    def apart(self: _Self) -> _Self:
+        """A builder of separate solids, with the same textures."""
+        child = copy.copy(self)
+        child._rows = []
+        return child
 
     def shadowless(self: _Self) -> _Self:
         """A builder for a room's shell, which the light is inside."""
