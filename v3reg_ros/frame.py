@@ -21,6 +21,8 @@ _DEPTH_SAMPLES = 22_000
 # The median distance from the sensor, in metres. Outside these, the unit is wrong.
 _PLAUSIBLE_DEPTH = (0.03, 100.0)
 _PLAUSIBLE_RANGE = 250.0
+# A map may reach this far, if it has at least that distance squared in points.
+_PLAUSIBLE_MAP_RANGE = 750.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +60,14 @@ class Frame:
     points: (N, 3) metres; further columns are dropped, and so are rows that are all zero or not finite.
     origin: (3,) the sensor's position among the points. Without it, free space serves only against symmetric aliases.
     semantics: (N, C) frozen features of the points, for a network that was trained on them.
+    colors: (N, 3) RGB as `as_colors` takes them; kept as uint8. They stand in for images where there are no views.
     """
 
     points: np.ndarray
     views: tuple[View, ...] = ()
     origin: np.ndarray | None = None
     semantics: np.ndarray | None = None
+    colors: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         points = np.asarray(self.points)
@@ -78,11 +82,16 @@ class Frame:
         semantics = None if self.semantics is None else np.asarray(self.semantics, dtype=np.float32)
         if semantics is not None and (semantics.shape[:-1] != (len(points),) or not np.isfinite(semantics).all()):
             raise ValueError(f"the semantics have shape {semantics.shape}: give one finite row for each point")
+        # Open3D gives an empty array for a cloud without colours.
+        colors = None if self.colors is None or not np.size(self.colors) else as_colors(self.colors)
+        if colors is not None and len(colors) != len(points):
+            raise ValueError(f"there are {len(colors):,} colours for {len(points):,} points: give one for each")
         # Drivers report a ray with no return as zeros, also among georeferenced points.
         if not (np.isfinite(points).all() and points[:, 2].all()):
             x, y, z = points.T
             real = np.flatnonzero(np.isfinite(x) & np.isfinite(y) & np.isfinite(z) & ((x != 0) | (y != 0) | (z != 0)))
             points, semantics = points.take(real, 0), None if semantics is None else semantics[real]
+            colors = None if colors is None else colors.take(real, 0)
         origin = None if self.origin is None else np.asarray(self.origin, dtype=np.float64)
         if origin is not None and (origin.shape != (3,) or not np.isfinite(origin).all()):
             raise ValueError(f"the origin is {self.origin}: give the sensor's x, y and z")
@@ -91,6 +100,7 @@ class Frame:
         object.__setattr__(self, "views", tuple(self.views))
         object.__setattr__(self, "origin", origin)
         object.__setattr__(self, "semantics", semantics)
+        object.__setattr__(self, "colors", colors)
 
     @classmethod
     def from_rgbd(
@@ -141,10 +151,31 @@ class Frame:
 
     @classmethod
     def from_points(
-        cls, points: np.ndarray, origin: ArrayLike | None = None, semantics: np.ndarray | None = None
+        cls,
+        points: np.ndarray,
+        origin: ArrayLike | None = None,
+        semantics: np.ndarray | None = None,
+        colors: np.ndarray | None = None,
     ) -> Frame:
-        """A cloud (N, 3) with no camera."""
-        return cls(points, (), None if origin is None else np.asarray(origin), semantics)
+        """A cloud (N, 3) with no camera: a scan, a fused fragment or a whole map."""
+        return cls(points, (), None if origin is None else np.asarray(origin), semantics, colors)
+
+
+def as_colors(values: ArrayLike) -> np.ndarray:
+    """(N, 3) uint8 from RGB or RGBA rows that run to 1 (floats only), to 255 or to 65535. NaN is black."""
+    colors = np.asarray(values)
+    if colors.ndim != 2 or colors.shape[1] not in (3, 4) or colors.dtype.kind not in "uif":
+        raise ValueError(f"the colours are {colors.dtype} of shape {colors.shape}: give (N, 3) RGB, one point a row")
+    colors = colors[:, :3]
+    if colors.dtype == np.uint8:
+        return np.ascontiguousarray(colors)
+    floats, colors = colors.dtype.kind == "f", np.nan_to_num(colors.astype(np.float32), copy=False)
+    low, high = colors.min(initial=0), colors.max(initial=0)
+    # Interpolation overshoots a little.
+    if low < -0.1 or high > 65535:
+        raise ValueError(f"the colours run from {low:g} to {high:g}: give 0 to 1, 0 to 255 or 0 to 65535")
+    colors *= 255 if floats and high < 1.5 else 1 if high < 256 else 1 / 257
+    return np.ascontiguousarray(colors.round().clip(0, 255), np.uint8)
 
 
 def colors_of(points: np.ndarray, views: tuple[View, ...]) -> np.ndarray:
@@ -167,7 +198,7 @@ def _check_metres(points: np.ndarray, origin: np.ndarray | None) -> None:
     sample = _sample(points)
     centre = np.median(sample, axis=0) if origin is None else origin
     median_range = float(np.median(np.linalg.norm(sample - centre, axis=1)))
-    if median_range > _PLAUSIBLE_RANGE:
+    if median_range > min(max(math.sqrt(len(points)), _PLAUSIBLE_RANGE), _PLAUSIBLE_MAP_RANGE):
         what = "their centre" if origin is None else "the sensor"
         raise ValueError(f"half of the points lie over {median_range:.0f} m from {what}: give them in metres")
 

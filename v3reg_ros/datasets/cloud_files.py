@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ READERS: dict[str, Callable[[Path], Cloud]] = {
     ".laz": las.read,
     ".bin": arrays.read_kitti,
     ".npy": arrays.read_npy,
-    **dict.fromkeys((".xyz", ".txt", ".csv"), arrays.read_rows),
+    **dict.fromkeys((".xyz", ".xyzrgb", ".xyzn", ".txt", ".csv"), arrays.read_rows),
 }
 ENCODERS: dict[str, Callable[[Cloud], bytes]] = {
     ".ply": ply.encode,
@@ -41,7 +41,7 @@ def read_cloud(path: Path) -> Cloud:
     # Damaged bytes make any number.
     with np.errstate(all="ignore"):
         cloud = READERS[path.suffix.lower()](path)
-        sizes = np.abs(cloud.points).max(axis=1)
+        sizes = reduce(np.maximum, map(np.abs, cloud.points.T))
     finite = np.isfinite(sizes)
     kept = finite & (sizes < _OFF_THE_EARTH)
     # One point at 0 may belong to a model. Many, or one far from all others, are missed returns or unwritten bytes.
@@ -52,6 +52,8 @@ def read_cloud(path: Path) -> Cloud:
         raise ValueError(f"{path} holds no points")
     if strays := (finite & ~kept).sum():
         logger.warning("%s: %d points at 0 or off the Earth are left out, as missed returns or damage", path, strays)
+    if kept.all():
+        return cloud
     return Cloud(cloud.points[kept], None if cloud.colors is None else cloud.colors[kept], cloud.viewpoint)
 
 

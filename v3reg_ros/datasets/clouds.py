@@ -28,7 +28,7 @@ class Cloud:
     @classmethod
     def from_frame(cls, frame: Frame) -> Cloud:
         """A frame's points, each coloured by the first view that it falls in."""
-        return cls(frame.points, colors_of(frame.points, frame.views) if frame.views else None, frame.origin)
+        return cls(frame.points, colors_of(frame.points, frame.views) if frame.views else frame.colors, frame.origin)
 
     def moved(self, T: np.ndarray) -> Cloud:
         viewpoint = None if self.viewpoint is None else transform_points(T, self.viewpoint.astype(np.float64))
@@ -42,7 +42,7 @@ def merge(clouds: Sequence[Cloud]) -> Cloud:
     points = np.concatenate([cloud.points for cloud in clouds])
     if all(cloud.colors is None for cloud in clouds):
         return Cloud(points)
-    colors = [np.full(cloud.points.shape, UNSEEN) if cloud.colors is None else cloud.colors for cloud in clouds]
+    colors = [np.full(it.points.shape, UNSEEN, np.uint8) if it.colors is None else it.colors for it in clouds]
     return Cloud(points, np.concatenate(colors).astype(np.uint8))
 
 

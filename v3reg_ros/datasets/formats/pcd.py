@@ -9,6 +9,7 @@ import numpy as np
 
 from v3reg_ros.datasets.clouds import Cloud
 from v3reg_ros.datasets.files import damaged, note_open_end, refuse_too_many
+from v3reg_ros.datasets.formats.colors import colors_among
 
 # Up to this many metres, the 4-byte floats that PCL's point types need are good to 0.1 mm.
 _FLOAT_RANGE = 2048
@@ -27,8 +28,7 @@ def read(path: Path) -> Cloud:
         try:
             fields = _read_fields(file, header, int(count))
             points = np.hstack([fields[axis] for axis in "xyz"]).astype(np.float64).reshape(int(count), 3)
-            packed = fields.get("rgb", fields.get("rgba"))
-            colors = None if packed is None else packed.copy().view(np.uint8)[:, [2, 1, 0]]
+            colors = colors_among({name.lower(): values for name, values in fields.items()})
         except (ValueError, TypeError, LookupError, struct.error):
             raise damaged(path) from None
     if header["DATA"] == ["ascii"]:
@@ -62,7 +62,7 @@ def _read_fields(file: BinaryIO, header: dict[str, list[str]], count: int) -> di
         table = np.loadtxt(file, ndmin=2)
         columns = np.hsplit(table.reshape(count, sum(widths)), np.cumsum(widths)[:-1])
         # Coordinates keep all their digits, whatever size the header gives them.
-        return {name: _bits(it) if name in ("rgb", "rgba") else it for name, it in zip(names, columns, strict=True)}
+        return dict(zip(names, columns, strict=True))
     if encoding == "binary":
         rows = np.frombuffer(file.read(), np.uint8, count * sum(sizes)).reshape(count, -1)
         parts = np.hsplit(rows, np.cumsum(sizes)[:-1])
@@ -73,12 +73,3 @@ def _read_fields(file: BinaryIO, header: dict[str, list[str]], count: int) -> di
         fields = np.frombuffer(lzf.decompress(file.read()[:stored], whole), np.uint8, whole)
         parts = [part.reshape(count, -1) for part in np.split(fields, count * np.cumsum(sizes)[:-1])]
     return {name: part.copy().view(kind) for name, part, kind in zip(names, parts, types, strict=True)}
-
-
-def _bits(colors: np.ndarray) -> np.ndarray:
-    """The 32 bits of colours that were printed as an integer, or as the float with those bits."""
-    # Without alpha that float is subnormal, which a cast may flush to zero.
-    whole = np.where(colors < 2.0**-125, np.round(colors * 2.0**149), colors)
-    return np.where(
-        (whole >= 0) & (whole < 2**32) & (whole % 1 == 0), whole.astype("<u4"), colors.astype("<f4").view("<u4")
-    )

@@ -9,11 +9,14 @@ import open3d as o3d
 
 from v3reg_ros.datasets.clouds import Cloud
 from v3reg_ros.datasets.files import damaged, note_open_end, refuse_too_many
+from v3reg_ros.datasets.formats.colors import NAMES, colors_among, if_colors
 from v3reg_ros.runtime.outputs import silenced
 
 _COUNT = re.compile(rb"^element\s+vertex\s+(\d+)", re.MULTILINE)
+_OTHER_COLORS = re.compile(rb"^property\s+\w+\s+(%s)\s" % "|".join(NAMES).encode(), re.MULTILINE | re.IGNORECASE)
 # Open3D 0.18 takes paths only as text, which later versions' annotations rule out.
 _io: Any = o3d.io
+_tensor_io: Any = o3d.t.io
 
 
 def read(path: Path) -> Cloud:
@@ -26,11 +29,15 @@ def read(path: Path) -> Cloud:
         raise damaged(path)
     with silenced() as printed, o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Warning):
         cloud = _io.read_point_cloud(str(path), format="ply")
+        # Open3D divides red, green and blue by 255 whatever their type, and only its other reader knows other names.
+        colors = if_colors((np.asarray(cloud.colors) * 255).astype(np.float32)) if cloud.has_colors() else None
+        if not cloud.has_colors() and _OTHER_COLORS.search(header):
+            fields = _tensor_io.read_point_cloud(str(path), format="ply").point.items()
+            colors = colors_among({name.lower(): values.numpy() for name, values in fields})
     if "failed" in printed.getvalue().lower():
         raise damaged(path)
     if b"format ascii" in header:
         note_open_end(path)
-    colors = np.round(np.asarray(cloud.colors).clip(0, 1) * 255).astype(np.uint8) if cloud.has_colors() else None
     return Cloud(np.array(cloud.points), colors)
 
 
