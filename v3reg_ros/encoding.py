@@ -7,13 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from v3reg_ros.clouds.cloud_map import CloudMap
 from v3reg_ros.frame import Frame, colors_of
+from v3reg_ros.geometry.neighbours import nearest
 from v3reg_ros.geometry.se3 import invert, transform_points
-from v3reg_ros.geometry.working_frame import Geometry
+from v3reg_ros.geometry.voxels import downsample
+from v3reg_ros.geometry.working_frame import Geometry, at_most
 from v3reg_ros.model.network import Features, V3Reg
 from v3reg_ros.pose.pair import Places
 from v3reg_ros.pose.scene import Scene
 from v3reg_ros.runtime.device import leaves
+
+_COLORED_POINTS = 150_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +27,8 @@ class Encoding:
 
     points: (N, 3) metres in the sensor's frame, thinned to an even spacing. colors: (N, 3) RGB uint8.
     descriptor: a unit vector, alike for frames that show the same place.
-    The last three are None for a frame with too few points.
+    features, scene, places: None for a frame with too few points. cloud_map: only for a cloud as large as a map.
+    small_map: the frame itself, if it is nearly that large.
     """
 
     points: np.ndarray
@@ -33,6 +39,8 @@ class Encoding:
     features: Features | None = None
     scene: Scene | None = None
     places: Places | None = None
+    cloud_map: CloudMap | None = None
+    small_map: Frame | None = None
 
     @property
     def nbytes(self) -> int:
@@ -44,4 +52,9 @@ class Encoding:
 def colored_points(frame: Frame, geometry: Geometry) -> tuple[np.ndarray, np.ndarray]:
     """The dense surface in the sensor's frame (N, 3), and its colours (N, 3)."""
     points = transform_points(invert(geometry.T_working_sensor), geometry.surface.dense.astype(frame.points.dtype))
-    return points, colors_of(points, frame.views)
+    if frame.views or frame.colors is None:
+        return points, colors_of(points, frame.views)
+    given = transform_points(geometry.T_working_sensor, at_most(_COLORED_POINTS, frame.points).astype(np.float64))
+    rows = np.hstack([given, at_most(_COLORED_POINTS, frame.colors)], dtype=np.float32)
+    means = downsample(rows, geometry.surface.voxel / 2)[0]
+    return points, means[nearest(geometry.surface.dense, means, 1).indices[:, 0], 3:].round().astype(np.uint8)

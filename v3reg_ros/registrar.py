@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,9 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from v3reg_ros.clouds.cloud_map import CloudMap, is_map, is_nearly_map
+from v3reg_ros.clouds.large_pairs import is_large_pair, register_large
+from v3reg_ros.clouds.virtual_views import with_virtual_views
 from v3reg_ros.config import Config, load_config, locate_weights
 from v3reg_ros.encoding import Encoding, colored_points
 from v3reg_ros.frame import Frame
@@ -100,13 +104,16 @@ class Registrar:
         guess = None if prior is None else as_rigid(prior, "the prior")
         with self.running():
             a, b = self._encoding(source, watch), self._encoding(target, watch)
-            with watch.stage("match"):
-                pair = self.match(a, b)
-            if pair is None:
-                return Registration.of_nothing(watch.timings())
-            frames = (a.T_working_sensor, b.T_working_sensor)
-            verdict = self.estimator.estimate(pair, None if guess is None else _working(guess, *frames), watch)
-            return _registration(verdict, pair, *frames, watch)
+            if not is_large_pair(a, b):
+                return self._register_pair(a, b, guess, watch)
+            if guess is not None:
+                _working(guess, a.T_working_sensor, b.T_working_sensor)
+            # The search takes the cloud that only a kept encoding has.
+            a = a if a.cloud_map else self._encoding(source, watch, kept=True)
+            b = b if b.cloud_map else self._encoding(target, watch, kept=True)
+            with watch.stage("search"):
+                result = register_large(a, b, guess, partial(self._register_pair, watch=watch), self.config.surface)
+            return replace(result, timings=watch.timings())
 
     def track(self, source: Frame, target: Frame | Encoding, prior: ArrayLike) -> Registration:
         """Refine and verify a prior (4, 4) that is within about two voxels, without the network.
@@ -117,7 +124,7 @@ class Registrar:
         with self.running():
             key = self._encoding(target, watch)
             with watch.stage("geometry"):
-                source = _without_blank_views(source)
+                source = _without_blank_views(with_virtual_views(source, self.config.surface))
                 config = self.config.surface.like(key.scene.voxel) if key.scene else self.config.surface
                 geometry = Geometry.build(source, config)
                 if geometry is None or key.scene is None:
@@ -163,9 +170,21 @@ class Registrar:
         width = self.config.model.sage.given_width
         return replace(frame, semantics=np.ones((len(frame.points), width))) if width else frame
 
-    def _encoding(self, item: Frame | Encoding, watch: Stopwatch) -> Encoding:
+    def _register_pair(
+        self, source: Frame | Encoding, target: Frame | Encoding, prior: np.ndarray | None, watch: Stopwatch
+    ) -> Registration:
+        a, b = self._encoding(source, watch), self._encoding(target, watch)
+        with watch.stage("match"):
+            pair = self.match(a, b)
+        if pair is None:
+            return Registration.of_nothing(watch.timings())
+        frames = (a.T_working_sensor, b.T_working_sensor)
+        verdict = self.estimator.estimate(pair, None if prior is None else _working(prior, *frames), watch)
+        return _registration(verdict, pair, *frames, watch)
+
+    def _encoding(self, item: Frame | Encoding, watch: Stopwatch, kept: bool = False) -> Encoding:
         if isinstance(item, Frame):
-            return self._encode(item, watch, kept=False)
+            return self._encode(item, watch, kept)
         if not isinstance(item, Encoding):
             raise ValueError(f"a {type(item).__name__} cannot be registered: give a Frame or an Encoding")
         if item.network is not self.network:
@@ -174,7 +193,11 @@ class Registrar:
 
     def _encode(self, frame: Frame, watch: Stopwatch, kept: bool) -> Encoding:
         """One that is `kept` for the caller also gets its cloud to show, and is made ready to be a target."""
-        lit, cloud = _without_blank_views(frame), (frame.points[:0], np.zeros((0, 3), np.uint8))
+        with watch.stage("geometry"):
+            surface = self.config.surface
+            cloud_map = CloudMap.build(frame, surface) if is_map(frame, surface) else None
+            lit = _without_blank_views(frame if cloud_map else with_virtual_views(frame, surface))
+        cloud = frame.points[:0], np.zeros((0, 3), np.uint8)
         with watch.stage("backbone"):
             ready, tokens = both(
                 lambda: self._without_tokens(lit, watch),
@@ -189,7 +212,8 @@ class Registrar:
         descriptor = np.zeros(0)
         if kept:
             cloud, descriptor, _ = colored_points(frame, geometry), features.descriptor.cpu().numpy(), scene.as_target
-        return Encoding(*cloud, descriptor, geometry.T_working_sensor, self.network, features, scene, places)
+        maps = cloud_map, frame if not cloud_map and is_nearly_map(frame, scene.area(surface.voxel), surface) else None
+        return Encoding(*cloud, descriptor, geometry.T_working_sensor, self.network, features, scene, places, *maps)
 
     def _without_tokens(
         self, frame: Frame, watch: Stopwatch

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 from recordings import random_rigid, rigid, room, write_3dmatch
+from walks import registrar
 
 from v3reg_ros.cli import main, register
 from v3reg_ros.datasets.cloud_files import read_cloud, write_cloud
@@ -48,6 +49,20 @@ def test_cloud_files_are_aligned_by_their_shape_in_any_frame(capsys, tmp_path):
     np.save("b.npy", room()[0].frame().points)
     main(["register", "a.ply", "b.npy", "--json"])
     assert error_of(json.loads(capsys.readouterr().out)["T_target_source"], moved) < 0.1
+
+
+@pytest.mark.parametrize(
+    "source", [". 1", "seq-01/frame-000001.depth.png", "a.las"], ids=["recording", "depth image", "cloud"]
+)
+def test_a_coloured_cloud_is_aligned_with_any_input_and_keeps_its_colours(capsys, tmp_path, monkeypatch, source):
+    monkeypatch.setattr(register, "load_registrar", lambda _, preset: registrar(preset))
+    clouds = [Cloud.from_frame(room()[index].frame()) for index in (1, 0)]
+    for name, cloud in zip(("a.las", "b.pcd"), clouds, strict=True):
+        write_cloud(tmp_path / name, cloud)
+    image = "--image seq-01/frame-000001.color.png --intrinsics camera-intrinsics.txt" if ".png" in source else ""
+    assert main(f"register {source} b.pcd {image} --json --cloud both.ply".split()) == 0
+    assert error_of(json.loads(capsys.readouterr().out)["T_target_source"]) < 0.05
+    np.testing.assert_array_equal(read_cloud(tmp_path / "both.ply").colors[-100:], clouds[1].colors[-100:])
 
 
 @pytest.mark.parametrize("suffix", [".ply", ".pcd", ".laz"])

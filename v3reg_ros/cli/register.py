@@ -1,10 +1,10 @@
-"""Align two frames or two cloud files, and print the pose and the verdict. The exit status is 3 on a rejection."""
+"""Align two frames, clouds or maps, and print the pose and the verdict. The exit status is 3 on a rejection."""
 
 from __future__ import annotations
 
 import argparse
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,12 +15,17 @@ if TYPE_CHECKING:
 
     from v3reg_ros.datasets.clouds import Cloud
     from v3reg_ros.frame import Frame
+    from v3reg_ros.registrar import Registrar
     from v3reg_ros.registration import Registration
 
 REJECTED = 3
 RESULTS_VERSION = 1
 # A cloud with half of its points further than this from its middle, in metres, is no room.
 _OUTDOOR_RANGE = 6.0
+# One with half of them within this is a depth camera's, and the other cloud is then a building, up to the last.
+_CAMERA_RANGE, _BUILDING_RANGE = 3.0, 50.0
+# A map-sized cloud of which its origin sees less than this share is no single scan.
+_LEAST_IN_SIGHT = 0.6
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class _Input:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folder", nargs="?", type=Path, help="a recording in the 3DMatch, TUM or KITTI layout")
-    add("source", help="a frame of the recording by name or number; without one, a cloud file or a depth image")
+    add("source", help="a frame of the recording by name or number, a cloud file, or a depth image")
     add("target", help="the same, for the frame that stays put")
     add(
         "--cloud",
@@ -52,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sensor-at-origin", action="store_true", help="each cloud file is in its sensor's frame: check free space")
     add = parser.add_argument_group("depth images outside a recording").add_argument
     add("--colors", nargs=2, type=Path, metavar=("SOURCE", "TARGET"), help="their colour images")
+    add("--image", type=Path, metavar="FILE", help="the colour image, where the other input is a cloud file")
     add("--intrinsics", metavar="K", help="the depth camera's fx,fy,cx,cy, or a file with its 3x3 matrix")
     add("--color-intrinsics", metavar="K", help="the colour camera's, if its images are not aligned to the depth")
     add("--depth-scale", type=float, metavar="UNITS", help="depth units in a metre (default: 1000; TUM has 5000)")
@@ -67,8 +73,9 @@ def run(args: argparse.Namespace) -> int:
     _check_output(args.picture, IMAGE_SUFFIXES, args)
     source, target = _read_inputs(args)
     prior = _read_prior(args.prior, source.frame.points) if args.prior else None
-    preset = args.preset or ("outdoor" if "outdoor" in (source.preset, target.preset) else "indoor")
-    result = load_registrar(args, preset).register(source.frame, target.frame, prior)
+    preset = args.preset or _preset_for(source, target)
+    registrar = load_registrar(args, preset)
+    result = registrar.register(_with_origin(source, registrar), _with_origin(target, registrar), prior)
     print(_as_json(result, preset) if args.json else _as_text(result, preset, source, target))
     if args.cloud:
         write_cloud(args.cloud, merge([source.cloud.moved(result.T_target_source), target.cloud]))
@@ -82,7 +89,7 @@ def _check_output(path: Path | None, suffixes: tuple[str, ...], args: argparse.N
         return
     if path.suffix.lower() not in suffixes:
         raise ValueError(f"cannot write {path}: name a {' or '.join(suffixes)} file")
-    inputs = [Path(args.source), Path(args.target), *(args.colors or [])]
+    inputs = [Path(args.source), Path(args.target), *(args.colors or []), *filter(None, [args.image])]
     if path.exists() and any(given.exists() and given.samefile(path) for given in inputs):
         raise ValueError(f"{path} is one of the inputs: name another file")
     if path.exists() and not args.force:
@@ -91,10 +98,21 @@ def _check_output(path: Path | None, suffixes: tuple[str, ...], args: argparse.N
 
 def _read_inputs(args: argparse.Namespace) -> list[_Input]:
     from v3reg_ros.datasets import open_sequence
+    from v3reg_ros.datasets.cloud_files import READERS
     from v3reg_ros.datasets.clouds import Cloud
     from v3reg_ros.evaluation.picture import CAMERA_UP, LIDAR_UP
 
     names = args.source, args.target
+    clouds = [Path(name).suffix.lower() in READERS for name in names]
+    if args.image:
+        if args.folder or args.colors or not args.intrinsics or sum(clouds) != 1:
+            raise ValueError("--image goes with one depth image, one cloud file and --intrinsics, and no folder")
+        frame = _read_rgbd(Path(names[clouds[0]]), args.image, args)
+        seen = _Input(frame, Cloud.from_frame(frame), "indoor", CAMERA_UP)
+        return [
+            _read_cloud_file(Path(name), args.sensor_at_origin) if it else seen
+            for name, it in zip(names, clouds, strict=True)
+        ]
     if args.colors or args.intrinsics or args.color_intrinsics or args.depth_scale is not None:
         if args.folder or not (args.colors and args.intrinsics):
             raise ValueError("depth images outside a recording need both --colors and --intrinsics, and no folder")
@@ -104,8 +122,14 @@ def _read_inputs(args: argparse.Namespace) -> list[_Input]:
         return [_read_cloud_file(Path(name), args.sensor_at_origin) for name in names]
     sequence = open_sequence(args.folder)
     up = CAMERA_UP if sequence.preset == "indoor" else LIDAR_UP
-    posed = [(sample.frame(), sample.T_world_sensor) for sample in map(sequence.__getitem__, names)]
-    return [_Input(frame, Cloud.from_frame(frame), sequence.preset, up, pose) for frame, pose in posed]
+
+    def read(name: str, is_cloud: bool) -> _Input:
+        if is_cloud and name not in sequence:
+            return _read_cloud_file(Path(name), args.sensor_at_origin)
+        frame = (sample := sequence[name]).frame()
+        return _Input(frame, Cloud.from_frame(frame), sequence.preset, up, sample.T_world_sensor)
+
+    return list(map(read, names, clouds))
 
 
 def _read_cloud_file(path: Path, at_origin: bool) -> _Input:
@@ -124,12 +148,39 @@ def _read_cloud_file(path: Path, at_origin: bool) -> _Input:
     cloud = read_cloud(path)
     origin = np.zeros(3) if at_origin else cloud.viewpoint
     try:
-        frame = Frame.from_points(cloud.points, origin)
+        frame = Frame.from_points(cloud.points, colors=cloud.colors)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    median_range = np.median(np.linalg.norm(cloud.points - np.median(cloud.points, axis=0), axis=1))
-    outdoor = median_range > _OUTDOOR_RANGE or path.suffix.lower() == ".bin"
+    outdoor = _median_range(cloud.points) > _OUTDOOR_RANGE or path.suffix.lower() == ".bin"
     return _Input(frame, Cloud(cloud.points, cloud.colors, origin), "outdoor" if outdoor else "indoor")
+
+
+def _median_range(points: np.ndarray) -> float:
+    import numpy as np
+
+    sample = points[:: len(points) // 20_000 + 1]
+    return float(np.median(np.linalg.norm(sample - np.median(sample, axis=0), axis=1))) if len(sample) else 0.0
+
+
+def _preset_for(source: _Input, target: _Input) -> str:
+    small, large = sorted((source, target), key=lambda it: _median_range(it.cloud.points))
+    in_building = (
+        _median_range(small.cloud.points) < _CAMERA_RANGE and _median_range(large.cloud.points) < _BUILDING_RANGE
+    )
+    return "indoor" if small.preset == "indoor" and (large.preset == "indoor" or in_building) else "outdoor"
+
+
+def _with_origin(given: _Input, registrar: Registrar) -> Frame:
+    """A cloud file's frame gets its sensor's position, unless it is a map that was merely started there."""
+    from v3reg_ros.clouds.cloud_map import NEARLY, is_map
+    from v3reg_ros.clouds.virtual_views import share_in_sight
+
+    frame, origin = given.frame, given.cloud.viewpoint
+    if origin is None or frame.origin is not None:
+        return frame
+    if is_map(frame, registrar.config.surface, NEARLY) and share_in_sight(frame.points, origin) < _LEAST_IN_SIGHT:
+        return frame
+    return replace(frame, origin=origin)
 
 
 def _read_prior(path: Path, points: np.ndarray) -> np.ndarray:

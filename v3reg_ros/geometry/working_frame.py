@@ -46,12 +46,10 @@ class Geometry:
     @classmethod
     def build(cls, frame: Frame, config: SurfaceConfig, neighbours: int = 0) -> Geometry | None:
         """None when the frame holds too few points to describe. neighbours: how many the network will ask for."""
-        points = frame.points
-        if len(points) < _FEWEST_POINTS:
+        if len(frame.points) < _FEWEST_POINTS:
             return None
-        if len(points) > _MOST_POINTS:
-            points = points.take(np.sort(np.random.default_rng(0).integers(len(points), size=_MOST_POINTS)), 0)
-        cloud = _about(points, *(bounds := _centre_and_range(frame, points, config)))
+        points = at_most(_MOST_POINTS, frame.points)
+        cloud = _about(points, *(bounds := centre_and_range(frame, points, config)))
         if len(cloud) < _FEWEST_POINTS:
             return None
         R = frame.views[0].T_camera_sensor[:3, :3] if frame.views else principal_axes(cloud)
@@ -73,7 +71,14 @@ class Geometry:
         return cls(T, surface, ranges, tuple(projectors), semantics)
 
 
-def _centre_and_range(frame: Frame, points: np.ndarray, config: SurfaceConfig) -> tuple[np.ndarray, float]:
+def at_most(count: int, rows: np.ndarray) -> np.ndarray:
+    """Some rows, drawn at random if there are more. Arrays of one length give the same ones."""
+    if len(rows) <= count:
+        return rows
+    return rows.take(np.sort(np.random.default_rng(0).integers(len(rows), size=count)), 0)
+
+
+def centre_and_range(frame: Frame, points: np.ndarray, config: SurfaceConfig) -> tuple[np.ndarray, float]:
     """The sensor, or where it most likely stood, which normals face; and how far from there points count."""
     if frame.origin is not None:
         return frame.origin.copy(), config.max_range
