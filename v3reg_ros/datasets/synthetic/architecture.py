@@ -54,7 +54,10 @@ class Room:
 
 @dataclass(frozen=True)
 class Finish:
-    """What a building's rooms have in common. daylight and lamplight: their colours, times their strength."""
+    """What a building's rooms have in common. daylight and lamplight: their colours, times their strength.
+
+    accents: a multiple of the usual chance that a room or a wall has a finish of its own.
+    """
 
     paint: Material
     floor: Material
@@ -64,10 +67,15 @@ class Finish:
     daylight: np.ndarray
     lamplight: np.ndarray
     bounce: float
+    accents: float = 1.0
 
 
 def draw_finish(b: Decorator) -> Finish:
     rng = b.rng
+    if rng.random() < 0.25:
+        # White throughout, in even and neutral light.
+        white, (daylight, lamplight) = _paint(b, 0), np.exp(rng.normal(0, 0.03, (2, 3)))
+        return Finish(white, _floor(b), white, white, b.pick(0.06, 0.1), daylight, lamplight, rng.uniform(0.4, 1), 0.2)
     paint = _paint(b, b.pick(0.0, 0.02, 0.05, 0.1, 0.3))
     trim = b.wood() if rng.random() < 0.25 else b.material("paint", rng.uniform(0.9, 1.02) * np.array(props.WHITE))
     daylight = b.pick(0.15, 0.8, 1.5, 2.2) * np.exp(rng.uniform(0, 0.18) * np.array([-1, 0, 1]))
@@ -147,14 +155,16 @@ def build_shell(b: Decorator, room: Room, finish: Finish) -> Material:
     middle.box((0, 0, -0.1), slab, floor)
     tiled = room.use in ("office", "classroom") and rng.random() < 0.6
     middle.box((0, 0, room.height), slab, b.material("tiles" if tiled else "paint", (0.98, 0.98, 0.96), 3))
-    paint = _paint(b, 0.45) if rng.random() < 0.2 else finish.paint
+    paint = _paint(b, 0.45) if rng.random() < 0.2 * finish.accents else finish.paint
     if room.use == "bathroom" and rng.random() < 0.6:
         paint = b.material("tiles", random_color(rng, 0.25, (0.8, 1.05)), 1.2)
-    dado = (rng.uniform(0.8, 1.3), b.pick(finish.trim, _paint(b, 0.5), b.wood())) if rng.random() < 0.1 else None
+    dado = None
+    if rng.random() < 0.1 * finish.accents:
+        dado = rng.uniform(0.8, 1.3), b.pick(finish.trim, _paint(b, 0.5), b.wood())
     cornice = rng.uniform(0.04, 0.12) * (rng.random() < 0.3)
     for side, openings in enumerate(room.openings):
         wall, half, material = room.wall(b, side), room.size[side % 2] / 2 + _HALF_WALL, paint
-        if rng.random() < 0.1:
+        if rng.random() < 0.1 * finish.accents:
             material = b.material(b.pick("paint", "pattern", "brick", "stone"), random_color(rng, 0.5, (0.5, 1)), 1.2)
         start = -half
         for opening in [*sorted(openings, key=lambda opening: opening.x), Opening("", half, 0, 0, 0)]:

@@ -30,10 +30,10 @@ def smear(image: np.ndarray, amount: float, rng: Generator) -> np.ndarray:
     return cv2.filter2D(image, -1, line / line.sum())
 
 
-def meter(image: np.ndarray, amount: float, rng: Generator) -> np.ndarray:
+def meter(image: np.ndarray, amount: float, grey: float, rng: Generator) -> np.ndarray:
     """Automatic exposure and white balance, which follow what is in view, then a tone curve and a saturation."""
     mean = np.minimum(image[::8, ::8], 1.5).mean(axis=(0, 1)) + 0.02
-    gains = (0.53 / mean.mean()) ** min(0.8 * amount, 1) * (mean.mean() / mean * (1.05, 1, 0.93)) ** min(
+    gains = (grey / mean.mean()) ** min(0.9 * amount**0.25, 1) * (mean.mean() / mean * (1.03, 1, 0.96)) ** min(
         0.3 * amount, 1
     )
     gains = gains * np.exp(amount * (rng.normal(0, 0.13) + rng.normal(0, 0.035) * np.array([1, 0, -1.2])))

@@ -38,7 +38,7 @@ class Camera:
     depth_scale: multiplies all depth. depth_step: metres; depth is rounded to a multiple of it.
     margin: the share of the image, at its right and top, that the depth camera does not cover.
     dropout: holes on dark, shiny and far surfaces, and beside near things.
-    metering: automatic exposure and white balance, and a tone curve.
+    metering: automatic exposure and white balance, and a tone curve. It aims for a mean brightness of `grey`.
     """
 
     width: int = 320
@@ -62,6 +62,7 @@ class Camera:
     misalignment: float = 0.0
     motion_blur: float = 0.0
     metering: float = 0.0
+    grey: float = 0.53
     contrast: float = 0.0
     glare: float = 0.0
     sharpening: float = 0.0
@@ -76,6 +77,8 @@ class Camera:
             raise ValueError(f"the technology is {self.technology!r}: choose from {', '.join(ranging.NOISE)}")
         if not 0 < self.depth_scale < np.inf:
             raise ValueError(f"depth_scale is {self.depth_scale}: give a positive factor, or 1 for none")
+        if not 0 < self.grey < 1:
+            raise ValueError(f"grey is {self.grey}: give a mean brightness between 0 and 1")
         as_intrinsics(self.intrinsics, self.shape, "the camera")
         _check_amounts(**{name: getattr(self, name) for name in _FAULTS})
 
@@ -104,7 +107,7 @@ class Camera:
         if self.motion_blur:
             image = optics.smear(image, self.motion_blur, rng)
         if self.metering:
-            image = optics.meter(image, self.metering, rng)
+            image = optics.meter(image, self.metering, self.grey, rng)
         if self.contrast:
             image = optics.deepen(image, self.contrast)
         if self.glare:
@@ -201,6 +204,7 @@ def draw_camera(rng: Generator, scale: float = 1.0) -> Camera:
         misalignment=amount(0.2, 2.0),
         motion_blur=amount(0.3, 2.0, 0.55),
         metering=max(amount(0.5, 1.3), 0.4),
+        grey=rng.uniform(0.55, 0.75) if clean else rng.triangular(0.42, 0.52, 0.7),
         contrast=amount(0, 2.2),
         glare=amount(0.3, 1.5),
         sharpening=amount(0.2, 1.2, 0.7),
