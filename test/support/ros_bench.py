@@ -5,16 +5,18 @@ import threading
 import time
 from collections import defaultdict
 
-import numpy as np
 import rclpy
 import ros_messages as make
 import walks
 from diagnostic_msgs.msg import DiagnosticArray
 from nav_msgs.msg import Odometry
+from rclpy.duration import Duration
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.time import Time
 from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
+from tf2_ros import Buffer
 
 from v3reg_ros.ros.messages.conversions import matrix_of, seconds_of
 
@@ -121,10 +123,20 @@ class Robot(Spinning):
             each for message in list(self.heard["/tf"]) for each in message.transforms if each.child_frame_id == child
         ]
 
+    def look_up(self, stamp, frames=None):
+        """The base in the map, as tf2 gives it to a listener that has heard all of /tf."""
+        target, source = frames or (self.map, self.base)
+        buffer = Buffer(Duration(seconds=3600))
+        for message in list(self.heard["/tf"]):
+            for transform in message.transforms:
+                buffer.set_transform(transform, "test")
+        return matrix_of(buffer.lookup_transform_core(target, source, Time.from_msg(stamp)).transform)
+
     def base_in_map(self):
-        return np.linalg.multi_dot(
-            [matrix_of(self.transforms(child)[-1].transform) for child in (self.odom, self.base)]
-        )
+        """At the stamp of the last frame that was posed."""
+        stamp = self.heard["v3reg/odometry"][-1].header.stamp
+        wait_for(lambda: any(each.header.stamp == stamp for each in self.transforms(self.odom)))
+        return self.look_up(stamp)
 
     def call(self, service, kind=Trigger, **fields):
         client = self.node.create_client(kind, f"v3reg/{service}")

@@ -10,7 +10,10 @@ from v3reg_ros.datasets import synthetic
 from v3reg_ros.datasets.synthetic.demo import living_room
 from v3reg_ros.datasets.synthetic.viewpoints import draw_pose
 from v3reg_ros.geometry.se3 import invert, rotation_angle
+from v3reg_ros.mapping.keyframe_map import KeyframeMap
 from v3reg_ros.mapping.motion import T_BODY_OPTICAL
+from v3reg_ros.mapping.settings import MappingConfig
+from v3reg_ros.mapping.tracker import Observation, Tracker
 
 CAMERA = synthetic.Camera(320, 240, blur=0.5, exposure=0.5)
 LIDAR = synthetic.Lidar(beams=32, steps=720)
@@ -41,6 +44,16 @@ def elsewhere(kind, seed=0):
 def scan(step):
     """A car's LiDAR and camera, 0.8 m a step."""
     return synthetic.street_sequence(frames=8, seed=1, sensor=LIDAR)[step]
+
+
+@cache
+def mapped():
+    """The map of steps 0 to 16. Tests save it and load their own copy."""
+    tracker = Tracker(registrar(), KeyframeMap(MappingConfig()))
+    for step in range(0, 17, 2):
+        tracker.step(Observation(view(step).frame(), 1 + 0.2 * step, T_BODY_OPTICAL))
+        tracker.maintain()
+    return tracker.map
 
 
 def true_base(step, first=0):

@@ -140,6 +140,7 @@ class Tracker:
                 motion = invert(self._last.T_odom_sensor) @ measured
                 T_odom_sensor = measured if observation.T_odom_base is None else T_odom_sensor
             elif fix is None and len(self.map):
+                self._lose()
                 fix = relocalize(query, self.map, self._searches)
             estimate = None
             if fix:

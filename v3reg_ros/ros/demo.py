@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,8 @@ from v3reg_ros.evaluation.trajectory import Trajectory
 from v3reg_ros.ros.bags.player import Player, own_node
 from v3reg_ros.ros.bags.reader import Bag
 from v3reg_ros.ros.loopback import stay_on_loopback
-from v3reg_ros.ros.messages.conversions import matrix_of, seconds_of
+from v3reg_ros.ros.messages.conversions import nanoseconds_of, seconds_of
+from v3reg_ros.ros.messages.transforms import NotYet, Transforms
 from v3reg_ros.ros.settings import NodeConfig, parameter_file
 
 _MOST_POINTS = 3_000_000
@@ -30,13 +31,14 @@ _EXIT_PATIENCE = 15.0
 
 
 class Listener:
-    """The poses on /tf, and a bounded sample of the aligned clouds."""
+    """The poses that tf2 gives at the frames' stamps, and a bounded sample of the aligned clouds."""
 
     def __init__(self, node: Node, config: NodeConfig) -> None:
         self._config = config
         self._poses: dict[float, np.ndarray] = {}
         self._clouds: dict[float, Cloud] = {}
         self._heard, self._every = 0, 1
+        self._transforms = Transforms()
         node.create_subscription(TFMessage, "/tf", self._hear_tf, 1000)
         node.create_subscription(PointCloud2, "v3reg/aligned_cloud", self._hear_cloud, 10)
 
@@ -50,11 +52,17 @@ class Listener:
         return [Cloud(cloud.points, cloud.colors, pose[:3, 3]) for cloud, pose in posed]
 
     def _hear_tf(self, message: TFMessage) -> None:
-        # Each pose comes in one message with the correction that goes with it.
-        links = {transform.child_frame_id: transform for transform in message.transforms}
-        odom, base = links.get(self._config.odom_frame), links.get(self._config.base_frame)
-        if odom and base:
-            self._poses[seconds_of(base.header.stamp)] = matrix_of(odom.transform) @ matrix_of(base.transform)
+        config, stamps = self._config, {each.child_frame_id: each.header.stamp for each in message.transforms}
+        if config.odom_frame not in stamps:
+            return
+        stamp = stamps.get(config.base_frame)
+        if stamp and seconds_of(stamp) < next(reversed(self._poses), 0):
+            self._transforms.clear()
+        self._transforms.hear(message, static=False)
+        if stamp:
+            with suppress(NotYet):
+                pose = self._transforms.lookup(config.map_frame, config.base_frame, nanoseconds_of(stamp))
+                self._poses[seconds_of(stamp)] = pose
 
     def _hear_cloud(self, message: PointCloud2) -> None:
         self._heard += 1

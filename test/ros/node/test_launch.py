@@ -20,7 +20,7 @@ from v3reg_ros.datasets.trajectories import read_tum_trajectory
 from v3reg_ros.mapping.map_file import load_map
 from v3reg_ros.mapping.settings import MappingConfig
 from v3reg_ros.ros.demo import launched
-from v3reg_ros.ros.messages.conversions import matrix_of, seconds_of
+from v3reg_ros.ros.messages.conversions import seconds_of
 
 NODE = Path(get_package_prefix("v3reg_ros"), "lib", "v3reg_ros", "v3reg_node")
 
@@ -36,13 +36,13 @@ def test_a_bag_replayed_through_the_launch_file_gives_the_offline_trajectory(rob
     with launched(f"bag:={room_bag}", "rate:=0", "device:=cpu", f"namespace:={robot.name}") as process:
         wait_for(lambda: len(robot.transforms("base_link")) == 6 or process.poll() is not None, 180)
     assert process.returncode == 0 and "process has died" not in capfd.readouterr().out
-    pairs = [message.transforms for message in robot.heard["/tf"] if len(message.transforms) == 2]
-    heard = np.array([matrix_of(correction.transform) @ matrix_of(base.transform) for correction, base in pairs])
+    posed = [base.header.stamp for base in robot.transforms("base_link")]
+    heard = np.array([robot.look_up(stamp, ("map", "base_link")) for stamp in posed])
     assert_near(heard[-1], true_base(10))
 
     assert main(["evaluate", "bag", str(room_bag), "--device", "cpu", "-o", str(tmp_path)]) == 0
     stamps, offline = read_tum_trajectory(tmp_path / "published.txt")
-    np.testing.assert_allclose(stamps, [seconds_of(base.header.stamp) for _, base in pairs])
+    np.testing.assert_allclose(stamps, list(map(seconds_of, posed)))
     np.testing.assert_allclose(heard, offline, atol=1e-3)
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["errors"]["corrected"]["ate"] < 0.02 and results["posed"]["published"]["value"] == 1

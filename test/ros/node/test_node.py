@@ -25,7 +25,7 @@ from visualization_msgs.msg import MarkerArray
 from walks import assert_near, true_base
 
 from v3reg_ros.geometry.se3 import motion_of, transform_points
-from v3reg_ros.mapping.map_file import load_map
+from v3reg_ros.mapping.map_file import Snapshot, load_map
 from v3reg_ros.mapping.motion import T_BODY_OPTICAL
 from v3reg_ros.mapping.settings import MappingConfig
 from v3reg_ros.ros.messages.conversions import matrix_of, pose_of, seconds_of
@@ -145,8 +145,10 @@ def test_map_to_odom_is_post_dated_and_held_only_for_a_while_when_lost(start):
     assert_near(robot.pose(2, odometry=true_base(2) @ drift), true_base(2))
     assert robot.heard["v3reg/odometry"][-1].header.frame_id == robot.map
     assert_near(robot.base_in_map(), true_base(2))
-    wait_for(lambda: len(robot.transforms(robot.odom)) > len(robot.heard["v3reg/odometry"]) + 2)
-    stamps, buffer = [seconds_of(each.header.stamp) for each in robot.transforms(robot.odom)], Buffer()
+    wait_for(lambda: len(robot.transforms(robot.odom)) > 2 * len(robot.heard["v3reg/odometry"]) + 2)
+    # The last of each message is the post-dated one.
+    sent = [message.transforms[-1] for message in list(robot.heard["/tf"])]
+    stamps, buffer = [seconds_of(each.header.stamp) for each in sent if each.child_frame_id == robot.odom], Buffer()
     for transform in robot.transforms(robot.odom):
         buffer.set_transform(transform, "test")
     assert (np.diff(stamps) > 0).all() and stamps[-1] > seconds_of(robot.heard["v3reg/odometry"][-1].header.stamp) + 5
@@ -158,6 +160,23 @@ def test_map_to_odom_is_post_dated_and_held_only_for_a_while_when_lost(start):
 
     wait_for(lambda: robot.status["state"] == "lost" and has_stopped(), meanwhile=lambda: robot.send(covered(), drift))
     assert len(robot.heard["v3reg/odometry"]) == poses
+
+
+@pytest.mark.parametrize("tf_mode", ["full", "map_to_odom"])
+def test_a_look_up_at_each_frames_stamp_gives_that_frames_pose(start, tmp_path, tf_mode):
+    Snapshot.of(walks.mapped()).write(path := tmp_path / "room.v3map")
+    robot = start(map_path=str(path), mapping__localize_only=True, tf_mode=tf_mode, transform_tolerance=10)
+    poses = robot.listen(PoseWithCovarianceStamped, "v3reg/pose")
+    # The robot is carried, so its wheels see no motion, and all of it goes to map -> odom.
+    wheels = {"odometry": np.eye(4)} if tf_mode == "map_to_odom" else {}
+    for step in (1, 16, 2):
+        assert robot.call("relocalize").success
+        robot.pose(step, **wheels)
+        assert_near(robot.base_in_map(), true_base(step))
+    wait_for(lambda: poses and poses[-1].header.stamp == robot.heard["v3reg/odometry"][-1].header.stamp)
+    for pose in poses:
+        assert pose.header.frame_id == robot.map and (np.linalg.eigvalsh(pose.pose.covariance.reshape(6, 6)) > 0).all()
+        np.testing.assert_allclose(robot.look_up(pose.header.stamp), matrix_of(pose.pose.pose), atol=1e-6)
 
 
 def test_in_a_flood_the_newest_frame_wins_and_services_answer(start):

@@ -5,20 +5,22 @@ from __future__ import annotations
 import threading
 from collections import deque
 
-import numpy as np
-from geometry_msgs.msg import TransformStamped
+from geometry_msgs.msg import Transform, TransformStamped
 from rclpy.clock import Clock
 from rclpy.publisher import Publisher
+from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
 
 from v3reg_ros.mapping.tracker import Estimate
-from v3reg_ros.ros.messages.conversions import frame_of, nanoseconds_of, transform_of
+from v3reg_ros.ros.messages.conversions import frame_of, nanoseconds_of, stamp_of, transform_of
 from v3reg_ros.ros.settings import NodeConfig
 
 # Sensor stamps further than this many nanoseconds from the node's clock come from another clock.
 _SAME_CLOCK = 5 * 10**9
 # A transform that was sent fewer nanoseconds ago than this needs no repeat.
 _FRESH = 35 * 10**6
+# Added to post-dated stamps, in nanoseconds. On a simulated clock they would else fall on later frames' stamps.
+_OFF_BEAT = 1_000_003
 _REMEMBERED = 1000
 
 
@@ -30,7 +32,7 @@ class Broadcaster:
         self._children = config.published_frames
         self._lock = threading.Lock()
         self._sent: deque[tuple] = deque(maxlen=_REMEMBERED)
-        self._T_map_odom: np.ndarray | None = None
+        self._correction: Transform | None = None
         self._posed_at = self._sent_at = self._last_stamp = self._clock_offset = 0
         self.conflict: str | None = None
         self.warning: str | None = None
@@ -38,26 +40,34 @@ class Broadcaster:
     def send(self, estimate: Estimate, stamp: int) -> None:
         config = self._config
         with self._lock:
-            self._T_map_odom, self._posed_at = estimate.T_map_odom, self._clock.now().nanoseconds
+            self._correction, self._posed_at = None, self._clock.now().nanoseconds
             offset = stamp - self._posed_at
             self._clock_offset = offset if abs(offset) > _SAME_CLOCK else 0
             self.warning = None
             if self._clock_offset:
                 self.warning = "the sensors' stamps are far from the node's clock: check use_sim_time, or the clocks"
-            own = [transform_of(estimate.T_odom_base, config.odom_frame, config.base_frame, stamp)]
-            self._publish(self._correction(self._posed_at) + (own if config.tf_mode == "full" else []))
+            transforms = []
+            if estimate.T_map_odom is not None:
+                # The post-dated transforms around the frame's stamp were sent before its correction was known.
+                transforms.append(transform_of(estimate.T_map_odom, config.map_frame, config.odom_frame, stamp))
+                self._correction = transforms[0].transform
+                transforms.append(self._post_dated(self._posed_at))
+            if config.tf_mode == "full":
+                transforms.append(transform_of(estimate.T_odom_base, config.odom_frame, config.base_frame, stamp))
+            self._publish(transforms)
 
     def repeat(self) -> None:
         """Send `map -> odom` again, so that look-ups at the present time succeed between frames."""
         with self._lock:
             now = self._clock.now().nanoseconds
-            if abs(now - self._sent_at) >= _FRESH and abs(now - self._posed_at) <= self._config.hold_time * 1e9:
-                self._publish(self._correction(now))
+            held = self._correction is not None and abs(now - self._posed_at) <= self._config.hold_time * 1e9
+            if held and abs(now - self._sent_at) >= _FRESH:
+                self._publish([self._post_dated(now)])
 
     def forget(self) -> None:
         """Stop repeating a correction that belongs to another map."""
         with self._lock:
-            self._T_map_odom = None
+            self._correction = None
 
     def is_echo(self, message: TFMessage) -> bool:
         """Whether this node sent the message itself."""
@@ -79,18 +89,17 @@ class Broadcaster:
                 f"publishing TF: {mend}"
             )
 
-    def _correction(self, now: int) -> list[TransformStamped]:
-        if self._T_map_odom is None:
-            return []
-        stamp = now + self._clock_offset + round(self._config.transform_tolerance * 1e9)
+    def _post_dated(self, now: int) -> TransformStamped:
+        stamp = now + self._clock_offset + round(self._config.transform_tolerance * 1e9) + _OFF_BEAT
         # tf2 ignores a second transform with the same stamp, which a simulated clock between its ticks would give.
         self._last_stamp = self._last_stamp + 1 if 0 <= self._last_stamp - stamp < 10**6 else stamp
         self._sent_at = now
-        return [transform_of(self._T_map_odom, self._config.map_frame, self._config.odom_frame, self._last_stamp)]
+        header = Header(stamp=stamp_of(self._last_stamp), frame_id=self._config.map_frame)
+        return TransformStamped(header=header, child_frame_id=self._config.odom_frame, transform=self._correction)
 
     def _publish(self, transforms: list[TransformStamped]) -> None:
         if transforms and self._children and not self.conflict:
-            self._sent.extend(map(_signature, transforms))
+            self._sent.append(_signature(transforms[0]))
             self._publisher.publish(TFMessage(transforms=transforms))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from geometry_msgs.msg import PoseStamped, Twist
+from geometry_msgs.msg import PoseStamped, PoseWithCovariance, PoseWithCovarianceStamped, Twist
 from nav_msgs.msg import Odometry, Path
 from rclpy.node import Node
 from sensor_msgs.msg import Image, PointCloud2
@@ -27,6 +27,7 @@ from v3reg_ros.ros.settings import NodeConfig
 
 TOPICS = {
     "odometry": Odometry,
+    "pose": PoseWithCovarianceStamped,
     "path": Path,
     "aligned_cloud": PointCloud2,
     "keyframe_cloud": PointCloud2,
@@ -46,10 +47,18 @@ class Outputs:
     def __init__(self, node: Node, config: NodeConfig) -> None:
         self._config = config
         self.publishers = {
-            name: node.create_publisher(kind, f"~/{name}", 10 if kind is Odometry else 1)
+            name: node.create_publisher(kind, f"~/{name}", 10 if name in ("odometry", "pose") else 1)
             for name, kind in TOPICS.items()
         }
         self._shown: dict[str, tuple] = {}
+
+    def publish_pose(self, estimate: Estimate, stamp: int) -> None:
+        publisher = self.publishers["pose"]
+        if publisher.get_subscription_count() and (T_map_base := estimate.T_map_base) is not None:
+            header = Header(stamp=stamp_of(stamp), frame_id=self._config.map_frame)
+            publisher.publish(
+                PoseWithCovarianceStamped(header=header, pose=_uncertain(T_map_base, estimate.covariance))
+            )
 
     def publish_odometry(self, estimate: Estimate, stamp: int) -> None:
         config = self._config
@@ -60,11 +69,7 @@ class Outputs:
                 return
             frame, pose = config.map_frame, estimate.T_map_base
         message = Odometry(header=Header(stamp=stamp_of(stamp), frame_id=frame), child_frame_id=config.base_frame)
-        # ROS wants a pose's covariance about the parent frame's axes.
-        axes = pose.copy()
-        axes[:3, 3] = 0
-        message.pose.pose = pose_of(pose)
-        message.pose.covariance = (move_covariance(axes, estimate.covariance) + _LEAST_VARIANCE * np.eye(6)).ravel()
+        message.pose = _uncertain(pose, estimate.covariance)
         message.twist.covariance = (_UNKNOWN_VARIANCE * np.eye(6)).ravel()
         if estimate.velocity is not None and estimate.velocity_covariance is not None:
             linear, angular = map(vector_of, estimate.velocity.reshape(2, 3))
@@ -131,6 +136,14 @@ class Outputs:
         if listeners and (version is None or self._shown.get(name) != (version, listeners)):
             self.publishers[name].publish(build())
         self._shown[name] = version, listeners
+
+
+def _uncertain(pose: np.ndarray, covariance: np.ndarray) -> PoseWithCovariance:
+    """ROS wants a pose's covariance about the parent frame's axes."""
+    axes = pose.copy()
+    axes[:3, 3] = 0
+    turned = move_covariance(axes, covariance) + _LEAST_VARIANCE * np.eye(6)
+    return PoseWithCovariance(pose=pose_of(pose), covariance=turned.ravel())
 
 
 def _match_picture(view: View, fix: Fix) -> np.ndarray:

@@ -117,6 +117,7 @@ class Runner:
             return
         if update.estimate:
             self.broadcaster.send(update.estimate, bundle.stamp)
+            self._outputs.publish_pose(update.estimate, bundle.stamp)
             self._outputs.publish_odometry(update.estimate, bundle.stamp)
         self._last, self._stamp, self._latency = update, bundle.stamp, time.monotonic() - bundle.arrival
         if tracker.has_work:
