@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 from v3reg_ros.datasets.synthetic import KINDS, Camera, Lidar, draw_views, make_scene, pose, render
-from v3reg_ros.datasets.synthetic.atlas import Atlas
+from v3reg_ros.datasets.synthetic.albedo import Mipmaps
+from v3reg_ros.datasets.synthetic.imagery import draw_texture
+from v3reg_ros.datasets.synthetic.mesh import Mesh
+from v3reg_ros.datasets.synthetic.solids import Builder, Material
 from v3reg_ros.geometry.camera import project, unproject
 from v3reg_ros.geometry.se3 import invert, transform_points
 
@@ -70,9 +73,10 @@ def test_a_surface_has_the_same_colour_from_another_place(room):
 
 
 def test_distant_texture_blurs_rather_than_aliases():
-    rows, columns = np.random.default_rng(0).random((2, 40, 40), np.float32)
-    atlas, texture = Atlas([("books", 0)]), np.zeros((40, 40), int)
-    spreads = [atlas.sample(texture, columns, rows, np.full_like(rows, size))[..., 0].std() for size in (1e-3, 0.1, 2)]
+    b, books = Builder(np.random.default_rng(0)), Mipmaps([draw_texture("books", 0, None)])
+    b.box((0, 2.5, -5), (20, 1, 20), Material(0, (1, 1, 1), 1))
+    hits = Mesh(b.solids()).cast_camera(facing_wall(1), IDEAL.intrinsics, IDEAL.shape)
+    spreads = [books.albedo(b.solids(), hits, 1 / size)[..., 0].std() for size in (1e-3, 0.1, 2)]
     assert spreads[0] > 1.5 * spreads[1] > 10 * spreads[2]
 
 

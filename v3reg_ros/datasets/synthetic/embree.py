@@ -1,7 +1,5 @@
 """Ray casting against triangles, with Embree through Open3D."""
 
-import os
-
 import numpy as np
 
 
@@ -13,8 +11,8 @@ class Tracer:
         import open3d
 
         self._tensor = open3d.core.Tensor.from_numpy
-        self._threads = int(os.environ.get("OMP_NUM_THREADS") == "1")
-        self._scene = open3d.t.geometry.RaycastingScene(nthreads=self._threads)
+        # One thread: scenes are rendered side by side in forked workers, and a thread pool does not survive a fork.
+        self._scene = open3d.t.geometry.RaycastingScene(nthreads=1)
         vertices, faces = np.ascontiguousarray(vertices, np.float32), np.ascontiguousarray(faces, np.uint32)
         self._scene.add_triangles(self._tensor(vertices), self._tensor(faces))
 
@@ -24,5 +22,5 @@ class Tracer:
         """
         rays = np.empty((*np.broadcast_shapes(np.shape(origins), np.shape(directions))[:-1], 6), np.float32)
         rays[..., :3], rays[..., 3:] = origins, directions
-        found = self._scene.cast_rays(self._tensor(rays), nthreads=self._threads)
+        found = self._scene.cast_rays(self._tensor(rays), nthreads=1)
         return found["t_hit"].numpy(), found["primitive_ids"].numpy().view(np.int32), found["primitive_uvs"].numpy()

@@ -105,9 +105,8 @@ def _scene(b: Decorator, name: str, rooms: list[Room], tour: Tour) -> Scene:
     # Ceilings get only what comes back from the floor, which is warmer and dimmer.
     ambient = 0.5 * b.rng.uniform(0.25, 1) ** 2 * np.array([[1, 1, 1], [0.95, 0.93, 0.9], [0.9, 0.84, 0.76]])
     lights = Lights(ambient * np.exp(b.rng.normal(0, 0.03, (3, 3))), tuple(b.lamps), b.rng.uniform(0.05, 0.45))
-    roam, lamps = tour.spaces[0], np.array([lamp.position for lamp in b.lamps])
     subject = bounds if tour.subject is None else tour.subject
     visitor, person = b.apart(), b.item("person")
     visitor.put(person) if person else props.person(visitor)
-    place = (b.solids(), tuple(b.textures), bounds, roam, subject, lamps)
+    place = (b.solids(), tuple(b.textures), bounds, tour.spaces[0], subject, np.zeros((0, 3)))
     return Scene(name, *place, assets=b.assets, lights=lights, tour=tour, visitor=visitor.solids())

@@ -67,6 +67,12 @@ class Mesh:
         y = ((np.arange(shape[0]) - K[1, 2]) / K[1, 1]).astype(np.float32)
         return self.cast(T_world_camera[:3, 3], R[:, 0] * x + (R[:, 1] * y[:, None] + R[:, 2]))
 
+    def cast_lidar(self, T_world_lidar: np.ndarray, elevations: np.ndarray, steps: int) -> Hits:
+        """The rays of a full turn about z: a row for each elevation, in radians, and `steps` columns from x."""
+        azimuth, elevation = np.meshgrid(np.arange(steps) * 2 * np.pi / steps, elevations)
+        rays = np.stack([np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)])
+        return self.cast(T_world_lidar[:3, 3], np.tensordot(T_world_lidar[:3, :3], rays, 1).astype(np.float32))
+
     def cast(self, origin: np.ndarray, rays: np.ndarray) -> Hits:
         """origin: (3,) or (3, H, W). rays: (3, H, W) float32."""
         hits = self._cast_own(origin.astype(np.float32).reshape(3, *(origin.shape[1:] or (1, 1))), rays)

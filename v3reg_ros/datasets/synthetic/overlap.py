@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from v3reg_ros.datasets.synthetic.mesh import Hits
-from v3reg_ros.datasets.synthetic.raycast import cast_camera
 from v3reg_ros.datasets.synthetic.scene import Scene
 from v3reg_ros.datasets.synthetic.sensors import GRAZING, Camera
 from v3reg_ros.geometry.camera import project
@@ -31,8 +30,7 @@ class Glimpse:
     def take(cls, scene: Scene, T_world_camera: np.ndarray, camera: Camera) -> Glimpse:
         scale = _WIDTH / camera.width
         small = Camera(_WIDTH, max(round(camera.height * scale), 16), camera.intrinsics[0, 0] * scale)
-        view = (T_world_camera, small.intrinsics, small.shape)
-        hits = scene.mesh.cast_camera(*view) if scene.tour else cast_camera(scene.solids, *view)
+        hits = scene.mesh.cast_camera(T_world_camera, small.intrinsics, small.shape)
         measured = camera.in_range(hits.distance) & (hits.incidence > max(GRAZING * camera.holes, 0.05))
         measured &= ~scene.solids.ghost[hits.solid]
         area = measured * hits.distance**2 / np.maximum(hits.incidence * np.linalg.norm(hits.rays, axis=0), 0.05)

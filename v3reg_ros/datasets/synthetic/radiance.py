@@ -1,10 +1,12 @@
-"""What a camera sees of a lit scene: surfaces, their reflections and smooth edges, and how well each returns depth."""
+"""What a camera sees of a scene: surfaces, their reflections and smooth edges, and how well each returns depth."""
 
 from dataclasses import replace
 
 import cv2
 import numpy as np
 
+from v3reg_ros.datasets.synthetic.lighting import Lighting
+from v3reg_ros.datasets.synthetic.matt import MattLighting
 from v3reg_ros.datasets.synthetic.mesh import Hits, Mesh
 from v3reg_ros.datasets.synthetic.scene import Scene
 from v3reg_ros.datasets.synthetic.solids import MIRROR, Solids
@@ -26,6 +28,8 @@ def observe(
     strength = np.where(gloss == MIRROR, 0.3, np.maximum(strength, 1e-6)) * ~solids.ghost[hits.solid]
     if not scene.lighting:
         return hits, albedo, strength
+    if isinstance(scene.lighting, MattLighting):
+        return hits, scene.lighting.shade(hits, albedo, solids.glows[hits.solid]), strength
     radiance = _radiance(scene, solids, hits, albedo)
     radiance += _edge_correction(scene, mesh, T[:3, 3], hits, radiance, focal)
     if (gloss[::2, ::2] > _POLISHED).any():
@@ -37,7 +41,7 @@ def observe(
 
 
 def _radiance(scene: Scene, solids: Solids, hits: Hits, albedo: np.ndarray) -> np.ndarray:
-    assert scene.lighting
+    assert isinstance(scene.lighting, Lighting)
     light, highlights = scene.lighting.light(hits, np.minimum(solids.gloss, 1).astype(np.float32)[hits.solid])
     light[solids.glows[hits.solid]] = 1
     return albedo * albedo * light + highlights

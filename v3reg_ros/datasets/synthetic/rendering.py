@@ -10,10 +10,8 @@ from v3reg_ros.datasets.synthetic import props
 from v3reg_ros.datasets.synthetic.kinds import stream
 from v3reg_ros.datasets.synthetic.mesh import Mesh
 from v3reg_ros.datasets.synthetic.radiance import observe
-from v3reg_ros.datasets.synthetic.raycast import cast_camera, cast_lidar
 from v3reg_ros.datasets.synthetic.scene import Scene
 from v3reg_ros.datasets.synthetic.sensors import Camera, Lidar, Sensor
-from v3reg_ros.datasets.synthetic.shading import shade
 from v3reg_ros.datasets.synthetic.solids import Builder, Solids
 from v3reg_ros.geometry.se3 import as_rigid, invert
 
@@ -52,18 +50,13 @@ def render(
     T_world_camera = T @ invert(sensor.T_camera_lidar) if isinstance(sensor, Lidar) else T
     # Views that shared their noise and holes would seem to match with no motion between them.
     rng, K = stream(seed, scene.name, name, T.astype(np.float16).tobytes().hex()), camera.intrinsics
-    visitor = _visitor(scene, T_world_camera, rng) if person else None
-    if scene.tour:
-        mesh = Mesh(visitor, scene.mesh) if visitor and scene.visitor else scene.mesh
-        found, image, strength = observe(scene, mesh, T, K, camera.shape)
-        color, depth = camera.develop(image, found.distance, rng), camera.measure(found, rng, strength)
-        return Sample(name, stamp, color, depth=depth, intrinsics=K, T_world_sensor=T)
-    solids = scene.solids + visitor if visitor else scene.solids
-    hits = cast_camera(solids, T_world_camera, K, camera.shape)
-    color = camera.develop(shade(scene, solids, hits, float(K[0, 0])), hits.distance, rng)
+    visitor = _visitor(scene, T_world_camera, rng) if person and scene.lighting else None
+    mesh = Mesh(visitor, scene.mesh) if visitor else scene.mesh
+    hits, image, strength = observe(scene, mesh, T_world_camera, K, camera.shape)
+    color = camera.develop(image, hits.distance, rng)
     if isinstance(sensor, Camera):
-        return Sample(name, stamp, color, depth=sensor.measure(hits, rng), intrinsics=K, T_world_sensor=T)
-    offsets = sensor.measure(cast_lidar(solids, T, sensor.elevations, sensor.steps), solids.porosity, rng)
+        return Sample(name, stamp, color, depth=sensor.measure(hits, strength, rng), intrinsics=K, T_world_sensor=T)
+    offsets = sensor.measure(mesh.cast_lidar(T, sensor.elevations, sensor.steps), mesh.solids.porosity, rng)
     points, extrinsic = (offsets @ T[:3, :3]).astype(np.float32), sensor.T_camera_lidar
     return Sample(name, stamp, color, points=points, intrinsics=K, T_camera_sensor=extrinsic, T_world_sensor=T)
 

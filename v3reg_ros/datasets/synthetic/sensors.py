@@ -127,7 +127,7 @@ class Camera:
             color = optics.sharpen(color, self.sharpening)
         return optics.compress(color, self.compression) if self.compression else color
 
-    def measure(self, hits: Hits, rng: Generator, strength: np.ndarray | None = None) -> np.ndarray:
+    def measure(self, hits: Hits, strength: np.ndarray, rng: Generator) -> np.ndarray:
         """Depth (H, W) in float32 metres, 0 where there is none. strength: (H, W) of each pixel's return, 0 to 1."""
         depth, valid, flying = hits.distance, self.in_range(hits.distance), self.technology == "time_of_flight"
         if self.edge_blur:
@@ -139,10 +139,9 @@ class Camera:
             valid &= ~step | (ragged > 1.5 * self.holes - 1)
             valid &= hits.incidence > self.holes * (GRAZING + 0.03 * ragged)
             valid &= blotches(rng, self.shape, 24) + 0.4 * ragged < 2 + 0.7 / self.holes
-        if strength is not None:
-            valid &= strength > 0
-            if self.dropout:
-                valid &= ranging.returned(depth, strength, self.dropout, not flying, rng)
+        valid &= strength > 0
+        if self.dropout:
+            valid &= ranging.returned(depth, strength, self.dropout, not flying, rng)
         if self.margin:
             valid[: int(self.margin * self.height)] = False
             valid[:, int(max(1 - self.margin, 0) * self.width) :] = False

@@ -3,8 +3,11 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from v3reg_ros.datasets.synthetic import Camera
-from v3reg_ros.datasets.synthetic.raycast import cast_camera, cast_lidar
+from v3reg_ros.datasets.synthetic.mesh import Mesh
 from v3reg_ros.datasets.synthetic.solids import BOX, CYLINDER, Builder
+
+# The facets of a round solid lie inside it, by at most this share of its radius.
+SAG = 0.03
 
 
 def scattered_solids(rng):
@@ -35,8 +38,8 @@ def cast(request):
     T[:3, :3] = Rotation.from_quat(rng.normal(size=4)).as_matrix()
     T[:3, 3] = next(point for point in rng.uniform(-1, 1, (200, 3)) if solids.clearance(point) > 0.05)
     if kind == "lidar":
-        return solids, T[:3, 3], cast_lidar(solids, T, np.linspace(-1.2, 1.2, 10), 64)
-    return solids, T[:3, 3], cast_camera(solids, T, Camera(32, 24, focal=12).intrinsics, (24, 32))
+        return solids, T[:3, 3], Mesh(solids).cast_lidar(T, np.linspace(-1.2, 1.2, 10), 64)
+    return solids, T[:3, 3], Mesh(solids).cast_camera(T, Camera(32, 24, focal=12).intrinsics, (24, 32))
 
 
 def test_rays_end_on_the_surface_of_the_solid_they_name(cast):
@@ -44,14 +47,17 @@ def test_rays_end_on_the_surface_of_the_solid_they_name(cast):
     hit = hits.solid >= 0
     assert hit.sum() > 30
     levels = gauge(solids, hits.points[:, hit].T)
-    np.testing.assert_allclose(levels[hits.solid[hit], np.arange(hit.sum())], 1, atol=1e-4)
+    levels, flat = levels[hits.solid[hit], np.arange(hit.sum())], solids.shape[hits.solid[hit]] == BOX
+    np.testing.assert_allclose(levels[flat], 1, atol=1e-4)
+    assert ((levels > 1 - SAG) & (levels < 1 + 1e-4)).all()
 
 
 def test_no_ray_passes_through_a_solid(cast):
     solids, origin, hits = cast
     lengths = np.where(hits.solid < 0, 7, hits.distance)
     for share in np.linspace(0.02, 0.99, 40):
-        assert gauge(solids, origin + (hits.rays * lengths * share).reshape(3, -1).T).min() > 1 - 1e-4
+        levels = gauge(solids, origin + (hits.rays * lengths * share).reshape(3, -1).T).min(axis=1)
+        assert (levels > 1 - np.where(solids.shape == BOX, 1e-4, SAG)).all()
 
 
 def test_normals_are_the_gradient_of_the_surface(cast):
@@ -59,4 +65,15 @@ def test_normals_are_the_gradient_of_the_surface(cast):
     hit = hits.solid >= 0
     points, own = hits.points[:, hit].T.astype(float), (hits.solid[hit], np.arange(hit.sum()))
     gradient = np.array([(gauge(solids, points + step) - gauge(solids, points))[own] for step in 1e-7 * np.eye(3)])
-    np.testing.assert_allclose(gradient / np.linalg.norm(gradient, axis=0), hits.normals[:, hit], atol=2e-3)
+    error = np.linalg.norm(gradient / np.linalg.norm(gradient, axis=0) - hits.normals[:, hit], axis=0)
+    assert (error[solids.shape[own[0]] == BOX] < 2e-3).all()
+    assert np.percentile(error, 90) < 0.1
+
+
+def test_a_mesh_in_a_setting_is_hit_as_if_they_were_one():
+    first, second = (scattered_solids(np.random.default_rng(seed)) for seed in (0, 1))
+    view = (np.eye(4) - 5 * np.eye(4, k=1) * [0, 0, 0, 1], Camera(32, 24).intrinsics, (24, 32))
+    apart, whole = Mesh(second, Mesh(first)).cast_camera(*view), Mesh(first + second).cast_camera(*view)
+    assert {0, 1} <= set(whole.solid.ravel() // len(first.shape))
+    np.testing.assert_array_equal(apart.solid, whole.solid)
+    np.testing.assert_allclose(apart.points, whole.points, atol=1e-5)
