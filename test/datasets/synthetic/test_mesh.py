@@ -6,8 +6,8 @@ from v3reg_ros.datasets.synthetic import Camera
 from v3reg_ros.datasets.synthetic.mesh import Mesh
 from v3reg_ros.datasets.synthetic.solids import BOX, CYLINDER, Builder
 
-# The facets of a round solid lie inside it, by at most this share of its radius.
-SAG = 0.03
+# The facets of a round solid are off its surface by at most this share of its radius.
+SAG = 0.01
 
 
 def scattered_solids(rng):
@@ -49,7 +49,7 @@ def test_rays_end_on_the_surface_of_the_solid_they_name(cast):
     levels = gauge(solids, hits.points[:, hit].T)
     levels, flat = levels[hits.solid[hit], np.arange(hit.sum())], solids.shape[hits.solid[hit]] == BOX
     np.testing.assert_allclose(levels[flat], 1, atol=1e-4)
-    assert ((levels > 1 - SAG) & (levels < 1 + 1e-4)).all()
+    assert (abs(levels - 1) < SAG).all()
 
 
 def test_no_ray_passes_through_a_solid(cast):

@@ -100,7 +100,7 @@ def _primitive(shape: int, half: list[float]) -> Model | None:
     if shape == BOX:
         return box()
     radius = max(half[:2]) if shape == CYLINDER else sorted(half)[1]
-    sides = 12 if radius < 0.06 else 20 if radius < 0.2 else 32
+    sides = 16 if radius < 0.06 else 24 if radius < 0.2 else 32
     return cylinder(sides) if shape == CYLINDER else sphere(sides) if shape == SPHERE else None
 
 

@@ -37,6 +37,11 @@ def _globe(sides: int) -> np.ndarray:
     return _revolved(np.cos(latitude), np.sin(latitude), sides)
 
 
+def _sag(sides: int) -> float:
+    """How far, on average, a polygon lies inside its unit circle. Round solids grow by it, to keep their size."""
+    return (np.pi / sides) ** 2 / 3
+
+
 def _ripples(rng: np.random.Generator, cells: tuple[int, int], shape: tuple[int, int]) -> np.ndarray:
     return cv2.resize(rng.standard_normal(cells), shape[::-1], interpolation=cv2.INTER_CUBIC)
 
@@ -49,13 +54,14 @@ def box() -> Model:
 
 @cache
 def cylinder(sides: int) -> Model:
-    profiles = (([0, 1], [-1, -1]), ([1, 1], [-1, 1]), ([1, 0], [1, 1]))
+    r = 1 + _sag(sides)
+    profiles = (([0, r], [-1, -1]), ([r, r], [-1, 1]), ([r, 0], [1, 1]))
     return _model("cylinder", *(_revolved(radii, heights, sides) for radii, heights in profiles))
 
 
 @cache
 def sphere(sides: int) -> Model:
-    return _model("sphere", _globe(sides))
+    return _model("sphere", _globe(sides) * (1 + 1.75 * _sag(sides)))
 
 
 @cache
