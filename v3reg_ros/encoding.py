@@ -55,6 +55,6 @@ def colored_points(frame: Frame, geometry: Geometry) -> tuple[np.ndarray, np.nda
     if frame.views or frame.colors is None:
         return points, colors_of(points, frame.views)
     given = transform_points(geometry.T_working_sensor, at_most(_COLORED_POINTS, frame.points).astype(np.float64))
-    rows = np.hstack([given, at_most(_COLORED_POINTS, frame.colors)], dtype=np.float32)
+    rows = np.hstack([given, at_most(_COLORED_POINTS, frame.colors)]).astype(np.float32)
     means = downsample(rows, geometry.surface.voxel / 2)[0]
     return points, means[nearest(geometry.surface.dense, means, 1).indices[:, 0], 3:].round().astype(np.uint8)

@@ -95,7 +95,7 @@ def met_by_rays(cloud_map: CloudMap, T_level_sensor: np.ndarray, scan: np.ndarra
         return near
     surface = transform_points(invert(T_level_sensor), cloud_map.relief.points.take(near, 0))
     gaps, ends = KDTree(surface, balanced_tree=False).query(scan, _ENDS, distance_upper_bound=_ON_THE_MAP * voxel)
-    met = np.isin(_directions(surface), _directions(scan[np.isinf(gaps[:, 0])]), kind="table")
+    met = np.isin(_directions(surface), _directions(scan[np.isinf(gaps[:, 0])]))
     met &= in_sight(surface, surface, voxel)
     met[ends[np.isfinite(gaps)]] = True
     return near[met]

@@ -24,7 +24,7 @@ def read_npy(path: Path) -> Cloud:
     fields = {name.lower(): array[name] for name in array.dtype.names or ()}
     if array.ndim == 1 and all(it in fields and fields[it].ndim == 1 and fields[it].dtype.kind == "f" for it in "xyz"):
         refuse_too_many(len(array), path)
-        return Cloud(np.stack([fields[axis] for axis in "xyz"], axis=1, dtype=np.float64), colors_among(fields))
+        return Cloud(np.column_stack([fields[axis] for axis in "xyz"]).astype(np.float64), colors_among(fields))
     if array.ndim != 2 or array.shape[1] < 3 or array.dtype.kind != "f":
         raise ValueError(f"{path} holds {array.dtype} of shape {array.shape}: save (N, 3) floats")
     refuse_too_many(len(array), path)
