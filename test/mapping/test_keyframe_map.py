@@ -25,7 +25,7 @@ def test_a_bad_edge_is_refused_and_moves_nothing(wrong):
     assert keyframes.close_loop(right)
 
 
-def test_a_graph_too_large_to_solve_whole_closes_its_loop_all_the_same():
+def test_a_loop_far_longer_than_the_window_is_closed_all_round():
     keyframes, truths = ring(600)
     right = true_edge(truths, 599, 0)
     assert not keyframes.close_loop(Edge(599, 0, right.T_target_source @ np.diag([-1, -1, 1, 1]), COVARIANCE))

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import walks
+from walker import COVERED, PERIOD, Walker
 from walks import assert_near, true_base
 
 from v3reg_ros import Frame, Registrar, View
@@ -17,24 +18,6 @@ from v3reg_ros.mapping.motion import T_BODY_OPTICAL
 from v3reg_ros.mapping.settings import MappingConfig
 from v3reg_ros.mapping.state import State
 from v3reg_ros.mapping.tracker import Observation, Tracker
-
-PERIOD = 0.2
-COVERED = Frame.from_rgbd(np.zeros((240, 320, 3), np.uint8), np.zeros((240, 320), np.uint16), walks.CAMERA.intrinsics)
-
-
-class Walker:
-    """Shows a tracker one frame after another, each a step's number or a frame."""
-
-    def __init__(self, path=None, registrar=None, **settings):
-        config = MappingConfig(**settings)
-        self.map = load_map(path, config) if path else KeyframeMap(config)
-        self.tracker, self._clock = Tracker(registrar or walks.registrar(), self.map), itertools.count(1, PERIOD)
-
-    def see(self, what, T_odom_base=None):
-        frame = what if isinstance(what, Frame) else walks.view(what).frame()
-        update = self.tracker.step(Observation(frame, next(self._clock), T_BODY_OPTICAL, T_odom_base))
-        self.tracker.maintain()
-        return update.estimate
 
 
 @pytest.fixture(scope="module")
@@ -77,10 +60,11 @@ def test_a_covered_lens_gives_no_pose_and_tracking_resumes():
 
 def test_after_being_carried_the_map_takes_the_jump_and_odom_does_not(saved):
     walker = Walker(saved)
-    before = walker.see(1)
+    before = walker.find(1)
     assert_near(before.T_map_base, true_base(1))
     walker.see(COVERED)
-    after = walker.see(15)
+    assert walker.see(15) is None
+    after = walker.find(15)
     assert_near(after.T_map_base, true_base(15))
     np.testing.assert_allclose(after.T_odom_base, before.T_odom_base, atol=1e-9)
 
@@ -88,9 +72,9 @@ def test_after_being_carried_the_map_takes_the_jump_and_odom_does_not(saved):
 def test_an_unknown_place_starts_a_segment_that_joins_the_map_when_they_meet(saved):
     walker = Walker(saved, patience=0)
     assert [walker.see(32), walker.see(32)] == [None, None]
-    estimates = {step: walker.see(step) for step in range(32, 15, -2)}
+    estimates = {step: walker.see(step) for step in range(32, 13, -2)}
     assert estimates[32].T_map_base is None and walker.map.segments() == {0}
-    assert_near(estimates[16].T_map_base, true_base(16))
+    assert_near(estimates[14].T_map_base, true_base(14))
     assert_near(estimates[16].T_odom_base, true_base(16, first=32), metres=0.1, degrees=3)
     assert_near(walker.map.trajectory()[1][17], true_base(32), metres=0.15, degrees=4)
 
@@ -106,8 +90,8 @@ def test_being_carried_before_an_alias_of_the_last_view_gives_the_true_place():
     lap, walker = synthetic.room_sequence(80, seed=2, sensor=synthetic.Camera(), loop=True), Walker()
     estimates = {step: walker.see(lap[step].frame()) for step in range(16, 54)}
     for before, after in ((53, 20), (48, 20), (50, 18), (20, 48)):
-        walker.see(lap[before].frame())
-        assert_near(walker.see(lap[after].frame()).T_map_base, estimates[after].T_map_base)
+        walker.find(lap[before].frame())
+        assert_near(walker.find(lap[after].frame()).T_map_base, estimates[after].T_map_base)
 
 
 def test_the_last_view_before_a_loss_becomes_a_keyframe():
@@ -122,7 +106,7 @@ def test_localising_only_never_changes_the_map_or_places_another_room(saved):
     before = Snapshot.of(walker.map).manifest
     assert [walker.see(walks.elsewhere("room", seed).frame()) for seed in range(3)] == [None] * 3
     for step in range(14, 4, -2):
-        assert_near(walker.see(step).T_map_base, true_base(step))
+        assert_near(walker.find(step).T_map_base, true_base(step))
     assert Snapshot.of(walker.map).manifest == before
 
 
@@ -135,6 +119,8 @@ def test_a_hint_is_checked_and_never_trusted(saved):
         keyframe.descriptor = np.zeros_like(keyframe.descriptor)
     walker.tracker.suggest(true_base(20) @ motion_of(np.array([0.3, -0.2, 0, 0, 0, 0.2])))
     assert_near(walker.see(20).T_map_base, true_base(20))
+    failed, confirmed = walker.tracker.news
+    assert "does not fit" in failed and "a frame confirms it" in confirmed
 
 
 def test_the_robots_own_odometry_is_kept_and_its_drift_goes_to_map_to_odom():
@@ -149,6 +135,7 @@ def test_the_robots_own_odometry_is_kept_and_its_drift_goes_to_map_to_odom():
 def test_walking_the_same_way_again_adds_no_keyframes(saved):
     walker = Walker(saved)
     before = len(walker.map)
+    walker.find(16)
     for step in range(16, 0, -1):
         assert_near(walker.see(step).T_map_base, true_base(step))
     assert len(walker.map) == before
@@ -172,7 +159,7 @@ def test_keyframes_over_the_memory_budget_go_to_disk_and_are_found_there():
     assert walker.tracker.counts["evicted"] and len(walker.map.trajectory()[0]) == 7
     assert list(walker.map.keyframes) == list(range(len(walker.map))) and not walker.map.keyframes[0].nbytes
     walker.tracker.request_search()
-    assert_near(walker.see(-3).T_map_base, true_base(-3))
+    assert_near(walker.find(-3).T_map_base, true_base(-3))
 
 
 def test_frames_seen_during_the_patience_are_posed_and_mapped(saved):
@@ -223,7 +210,7 @@ def test_georeferenced_frames_are_mapped_and_found_again_exactly(tmp_path):
     tracker = Tracker(walks.registrar(), KeyframeMap(MappingConfig()))
     tracker.step(Observation(surveyed(0), 0.0))
     Snapshot.of(tracker.map).write(tmp_path / "map")
-    keyframes = load_map(tmp_path / "map", MappingConfig())
+    keyframes = load_map(tmp_path / "map", MappingConfig(confirmations=0))
     stored = transform_points(keyframes.keyframes[0].pose, keyframes.keyframes[0].frame.unpack().points.astype(float))
     np.testing.assert_allclose(stored, surveyed(0).points, rtol=0, atol=1e-3)
     found = Tracker(walks.registrar(), keyframes).step(Observation(later := surveyed(2), 1.0)).estimate.T_map_base
@@ -233,7 +220,7 @@ def test_georeferenced_frames_are_mapped_and_found_again_exactly(tmp_path):
 def test_a_map_of_release_0_1_still_places_a_frame():
     walker = Walker(Path(__file__).parents[1] / "released" / "room.v3map", localize_only=True)
     refresh_descriptors(walker.map, walks.registrar())
-    assert_near(walker.see(2).T_map_base, true_base(2), metres=0.1, degrees=2)
+    assert_near(walker.find(2).T_map_base, true_base(2), metres=0.1, degrees=2)
 
 
 def test_a_keyframe_on_request_stays_even_beside_another():
@@ -253,7 +240,7 @@ def test_a_search_registers_as_few_times_in_a_large_map_as_in_a_small_one(saved)
             return super().register(*arguments)
 
     registrar = Counting.from_preset("indoor", device="cpu")
-    walker = Walker(saved, registrar, localize_only=True, candidates=2)
+    walker = Walker(saved, registrar, localize_only=True, candidates=2, confirmations=0)
     for keyframe in list(walker.map.keyframes.values()) * 200:
         walker.map.add(dataclasses.replace(copy.copy(keyframe), id=-1))
     assert_near(walker.see(8).T_map_base, true_base(8))
@@ -267,7 +254,7 @@ def test_a_map_still_serves_after_the_network_changes(saved):
     for keyframe in walker.map.keyframes.values():
         keyframe.descriptor = np.ones(7, np.float32)
     assert refresh_descriptors(walker.map, other)
-    assert_near(walker.see(9).T_map_base, true_base(9))
+    assert_near(walker.find(9).T_map_base, true_base(9))
 
 
 @pytest.mark.parametrize("kind", ["blank_wall", "corridor"])

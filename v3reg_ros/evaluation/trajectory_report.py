@@ -31,7 +31,7 @@ def summarize(run: Run, errors: Mapping[str, Errors]) -> dict[str, Any]:
         },
         "length": run.corrected.length,
         "events": {name: run.counts.get(name, 0) for name in _EVENTS}
-        | {"keyframes": len(run.map), "segments": len(run.map.segments())},
+        | {"removed edges": run.map.removed_edges, "keyframes": len(run.map), "segments": len(run.map.segments())},
         "milliseconds": {
             stage: {"frames": len(times)} | {f"p{rank}": 1e3 * np.percentile(times, rank) for rank in _PERCENTILES}
             for stage, times in stages.items()
@@ -49,7 +49,8 @@ def tables(summary: Mapping[str, Any]) -> list[Table]:
             "Accuracy",
             ["Poses", "Posed", "ATE (m)", "Worst (m)", "RPE (m)", "RPE (deg)"],
             rows,
-            "Published: as the node sends them. Corrected: after all loop closures. RPE is from frame to frame.",
+            "Published: as the node sends them. Corrected: after all loops and the dense refinement. "
+            "RPE is from frame to frame.",
         ),
         Table(
             "Events",

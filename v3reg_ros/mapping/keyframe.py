@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 
 from v3reg_ros.frame import Frame, View
+from v3reg_ros.geometry.se3 import invert, rotation_angle
 from v3reg_ros.mapping.array_file import Array
+from v3reg_ros.mapping.bend import NO_BEND
+from v3reg_ros.mapping.level import Level
 from v3reg_ros.mapping.retrieval import describe
+from v3reg_ros.mapping.surfels import Surfels
 
 if TYPE_CHECKING:
     from v3reg_ros.encoding import Encoding
@@ -20,6 +25,7 @@ _JPEG_QUALITY = 95
 _LARGEST_CELL = np.iinfo(np.int16).max
 # A few stray returns far away must not cost every other point its precision.
 _FURTHEST_IN_MEDIANS = 20
+_SKETCH_POINTS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +56,10 @@ class PackedFrame:
         views = tuple(View(_decompress(view.jpeg), view.intrinsics, view.T_camera_sensor) for view in self.views)
         return Frame(np.asarray(self.cells) * np.float32(self.step), views, self.origin)
 
+    def same_sensor(self, other: PackedFrame | Frame) -> bool:
+        """Going by the calibration, which no two cameras share."""
+        return bool(self.views and other.views and np.array_equal(self.views[0].intrinsics, other.views[0].intrinsics))
+
     @property
     def nbytes(self) -> int:
         return self.cells.nbytes + sum(view.jpeg.nbytes for view in self.views)
@@ -61,6 +71,7 @@ class Keyframe:
 
     points, colors: (N, 3) a sparse copy of the cloud, to show.
     median_range: the median range in metres, which sets the scale of every distance that concerns this keyframe.
+    bend: of its depth camera, as far as that is known. degenerate: its surfaces left its pose free in some direction.
     """
 
     id: int
@@ -72,6 +83,9 @@ class Keyframe:
     points: Array
     colors: Array
     median_range: float
+    level: Level | None = None
+    bend: np.ndarray = field(default_factory=lambda: NO_BEND)
+    degenerate: bool = False
 
     @classmethod
     def of(cls, frame: Frame, encoding: Encoding, stamp: float) -> Keyframe:
@@ -86,6 +100,20 @@ class Keyframe:
         """The memory that its points and images hold. On disk they hold none."""
         held = isinstance(self.points, np.ndarray)
         return self.frame.nbytes + self.points.nbytes + self.colors.nbytes if held else 0
+
+    @cached_property
+    def sketch(self) -> np.ndarray:
+        """(n, 3) a few of its points, which stay in memory."""
+        return np.asarray(self.points)[np.arange(_SKETCH_POINTS) * len(self.points) // _SKETCH_POINTS]
+
+    def surfels(self, bend: np.ndarray | None = None) -> Surfels:
+        bend = self.bend if bend is None else bend
+        return Surfels.of(np.asarray(self.points), np.asarray(self.colors), self.frame.origin, bend)
+
+    def shift_between(self, first: np.ndarray, second: np.ndarray) -> float:
+        """About how far apart two poses put the points of a frame like this one, as a share of their range."""
+        motion = invert(first) @ second
+        return float(np.linalg.norm(motion[:3, 3]) / self.median_range + rotation_angle(motion))
 
     def move(self, place: Callable[[Array], Array]) -> None:
         """Put its points and images in another place: in memory, or on disk."""

@@ -6,7 +6,7 @@ import tempfile
 import uuid
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,8 +14,10 @@ import numpy as np
 
 from v3reg_ros.geometry.se3 import invert, transform_points
 from v3reg_ros.mapping.array_file import ArrayFile
+from v3reg_ros.mapping.correction import absorb
 from v3reg_ros.mapping.keyframe import Keyframe
-from v3reg_ros.mapping.pose_graph import Edge, absorb
+from v3reg_ros.mapping.level import Level, flattened
+from v3reg_ros.mapping.pose_graph import Edge
 from v3reg_ros.mapping.settings import MappingConfig
 
 MAP_SEGMENT = 0
@@ -49,7 +51,7 @@ class KeyframeMap:
         self.links: dict[int, dict[int, Edge]] = {}
         self.waypoints: deque[Waypoint] = deque(maxlen=config.trajectory_length)
         self.nbytes = 0
-        self._next_id = 0
+        self.next_id = self.removed_edges = 0
 
     def __len__(self) -> int:
         return len(self.keyframes)
@@ -67,6 +69,28 @@ class KeyframeMap:
     def neighbours(self, keyframe: Keyframe) -> list[Keyframe]:
         return [self.keyframes[other] for other in self.links[keyframe.id]]
 
+    def around(self, ids: Iterable[int], hops: float = np.inf, most: float = np.inf) -> list[int]:
+        """These keyframes and those within so many edges of them, the nearest first."""
+        reached = dict.fromkeys(ids, 0)
+        for name in (queue := list(reached)):
+            for other in self.links[name] if reached[name] < hops else ():
+                if other not in reached and len(queue) < most:
+                    reached[other] = reached[name] + 1
+                    queue.append(other)
+        return queue
+
+    @property
+    def is_level(self) -> bool:
+        """Whether it began with gravity or a flat floor to go by. If not, a later level must not turn it."""
+        return next((keyframe.level is not None for keyframe in self.keyframes.values()), True)
+
+    def usable(self, level: Level | None) -> Level | None:
+        """As much of a frame's level as holds in this map. Only one that began on a flat floor has heights."""
+        first = next((keyframe.level for keyframe in self.keyframes.values()), level) if level else None
+        if level is None or first is None:
+            return None
+        return replace(level, height=None) if first.height is None else level
+
     def edges(self, ids: Iterable[int]) -> list[Edge]:
         """Each edge of these keyframes once, from its newer end."""
         return [edge for source in ids for edge in self.links[source].values() if edge.target < source]
@@ -74,8 +98,8 @@ class KeyframeMap:
     def add(self, keyframe: Keyframe) -> None:
         """Take a keyframe in, giving it the next id unless it has one."""
         if keyframe.id < 0:
-            keyframe.id = self._next_id
-        self._next_id = max(self._next_id, keyframe.id + 1)
+            keyframe.id = self.next_id
+        self.next_id = max(self.next_id, keyframe.id + 1)
         self.keyframes[keyframe.id], self.links[keyframe.id] = keyframe, {}
         self.nbytes += keyframe.nbytes
         self.changes += 1
@@ -101,8 +125,23 @@ class KeyframeMap:
         """Record an edge without moving anything. Of two between the same keyframes, the surer stays."""
         known = self.links[edge.source].get(edge.target)
         if known is None or np.linalg.slogdet(edge.covariance)[1] < np.linalg.slogdet(known.covariance)[1]:
+            self.relink(edge)
+
+    def relink(self, edge: Edge) -> None:
+        """Record an edge in place of any other between its keyframes, if both are still there."""
+        if edge.source in self.links and edge.target in self.links:
             self.links[edge.source][edge.target], self.links[edge.target][edge.source] = edge, edge.reversed()
-        self.changes += 1
+            self.changes += 1
+
+    def unlink(self, edge: Edge) -> None:
+        """Remove an edge, unless it is all that holds its segment together."""
+        if (own := self.links[edge.source].pop(edge.target, None)) is None:
+            return
+        del self.links[edge.target][edge.source]
+        if edge.target in self.around([edge.source]):
+            self.changes, self.removed_edges = self.changes + 1, self.removed_edges + 1
+        else:
+            self.relink(own)
 
     def close_loop(self, edge: Edge) -> bool:
         """Add an edge and correct the map, unless the edge contradicts what the others allow."""
@@ -110,13 +149,7 @@ class KeyframeMap:
         if source.segment != target.segment:
             self._join(edge if source.segment > target.segment else edge.reversed())
             return True
-        solved = absorb({keyframe.id: keyframe.pose for keyframe in self.segment(source.segment)}, self.links, edge)
-        if solved is None:
-            return False
-        for name, pose in solved.items():
-            self.keyframes[name].pose = pose
-        self.link(edge)
-        return True
+        return absorb(self, [edge])
 
     def _join(self, edge: Edge) -> None:
         source, target = self.keyframes[edge.source], self.keyframes[edge.target]
@@ -177,7 +210,8 @@ class KeyframeMap:
             waypoints = waypoints[:: -(len(waypoints) // most + 1)][::-1]
         waypoints = [waypoint for waypoint in waypoints if waypoint.keyframe.segment == MAP_SEGMENT]
         poses = np.array([waypoint.keyframe.pose @ waypoint.T_keyframe_base for waypoint in waypoints])
-        return np.array([waypoint.stamp for waypoint in waypoints]), poses.reshape(-1, 4, 4)
+        poses = poses.reshape(-1, 4, 4)
+        return np.array([waypoint.stamp for waypoint in waypoints]), flattened(poses) if self.config.planar else poses
 
     def cloud(self, most: int) -> tuple[np.ndarray, np.ndarray]:
         """At most about `most` points (N, 3) of the map's own segment, and their colours."""

@@ -16,8 +16,10 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, NonNegativeInt,
 
 from v3reg_ros.geometry.se3 import as_rigid
 from v3reg_ros.mapping.array_file import Array, StoredArray
+from v3reg_ros.mapping.bend import NO_BEND
 from v3reg_ros.mapping.keyframe import Keyframe, PackedFrame, PackedView
 from v3reg_ros.mapping.keyframe_map import KeyframeMap, Waypoint
+from v3reg_ros.mapping.level import Level
 from v3reg_ros.mapping.map_format import MapFile, write_map
 from v3reg_ros.mapping.pose_graph import Edge
 from v3reg_ros.mapping.retrieval import describe
@@ -42,6 +44,7 @@ class _KeyframeRecord(BaseModel):
     median_range: PositiveFloat = Field(validation_alias=AliasChoices("median_range", "reach"))
     step: PositiveFloat
     views: NonNegativeInt
+    degenerate: bool = False
 
 
 class _Manifest(BaseModel):
@@ -130,6 +133,8 @@ class Snapshot:
         }
         for keyframe in self.keyframes:
             own: dict[str, Array] = {"pose": keyframe.pose.astype(np.float64)}
+            own |= {"bend": keyframe.bend} if keyframe.bend.any() else {}
+            own |= {"level": keyframe.level.as_array()} if keyframe.level else {}
             if not stored or _record(keyframe) not in stored:
                 frame = keyframe.frame
                 own |= {field: getattr(keyframe, field) for field in ("descriptor", "points", "colors")}
@@ -214,7 +219,7 @@ def _keep_as_loaded(path: Path, files: int) -> None:
 
 
 def _record(keyframe: Keyframe) -> _KeyframeRecord:
-    numbers = {field: getattr(keyframe, field) for field in ("id", "stamp", "segment", "median_range")}
+    numbers = {field: getattr(keyframe, field) for field in ("id", "stamp", "segment", "median_range", "degenerate")}
     return _KeyframeRecord(**numbers, step=keyframe.frame.step, views=len(keyframe.frame.views))
 
 
@@ -235,6 +240,11 @@ def _rebuild(keyframes: KeyframeMap, manifest: _Manifest, arrays: Mapping[str, S
         keyframe = Keyframe(
             name, record.stamp, record.segment, pose, frame, descriptor, points, colors, record.median_range
         )
+        keyframe.degenerate = record.degenerate
+        if f"{name}/level" in arrays:
+            keyframe.level = Level.from_array(read(f"{name}/level"))
+        if f"{name}/bend" in arrays:
+            keyframe.bend = np.asarray_chkfinite(read(f"{name}/bend")).reshape(NO_BEND.shape)
         if keyframes.nbytes + frame.nbytes + points.nbytes + colors.nbytes <= keyframes.config.keyframe_bytes:
             keyframe.move(np.asarray)
         keyframes.add(keyframe)

@@ -21,9 +21,21 @@ class MappingConfig(Settings):
     )
     keyframe_angle: float = Field(25.0, ge=1, le=180, description="So does one that has turned this many degrees.")
     candidates: int = Field(6, ge=1, le=100, description="Keyframes that a lost frame is registered with, at most.")
-    loop_candidates: int = Field(3, ge=1, le=100, description="Earlier keyframes that a new one is registered with.")
+    loop_candidates: int = Field(
+        3, ge=1, le=100, description="Far keyframes that a new one is registered with, at most."
+    )
     # A search makes about ten attempts, most of them hopeless, so each must be ten times surer than a lone one.
     search_confidence: float = Field(0.99, ge=0, le=1, description="The confidence that a search of the map needs.")
+    confirmations: int = Field(
+        1, ge=0, le=100, description="Later frames that must agree before a search moves the robot or joins segments."
+    )
+    coast_time: float = Field(
+        0.5, ge=0, le=1e6, description="Seconds for which constant velocity may supply a direction that is free."
+    )
+    planar: bool = Field(False, description="The base stays on one flat floor: publish only x, y and heading.")
+    refine: bool = Field(
+        True, description="Measure a depth camera's bend, and offline refine the whole map at the end."
+    )
     patience: float = Field(2.0, ge=0, le=1e6, description="Seconds of being lost before a new segment starts.")
     memory: int = Field(
         1024, ge=1, le=1_000_000, description="Megabytes for keyframes and their cached encodings. The rest go to disk."

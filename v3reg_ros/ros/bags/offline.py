@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from v3reg_ros.evaluation.trajectory import FrameRecord, Run, Trajectory
+from v3reg_ros.mapping.refinement import refine_map
 from v3reg_ros.registrar import Registrar
 from v3reg_ros.ros.bags.bundles import BagBundles
 from v3reg_ros.ros.bags.reader import Bag
@@ -61,5 +62,7 @@ def run_bag(
         warnings.append(f"the stamps jump back {intake.jumps} times, and where they repeat, the last pose counts")
     if not records:
         raise ValueError(f"no frame of {bag.path} could be used: {'; '.join(warnings) or 'it holds none'}")
+    if mapping.refine and mapping.loop_closure and not mapping.localize_only:
+        refine_map(keyframes)
     corrected = Trajectory.of(dict(zip(*keyframes.trajectory(first=earlier), strict=True)))
     return Run(frames, records, Trajectory.of(published), corrected, keyframes, pipeline.tracker.counts, warnings)
