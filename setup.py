@@ -48,6 +48,7 @@ setup(
         ("share/v3reg_ros", ["package.xml"]),
         ("share/v3reg_ros/launch", glob("launch/*.py")),
         ("share/v3reg_ros/config", glob("config/*.*")),
+        ("share/v3reg_ros/config/examples", glob("config/examples/*.*")),
     ],
     install_requires=REQUIRES,
     extras_require=EXTRAS,

@@ -32,7 +32,7 @@ ARGUMENTS = {
 }
 PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 TEXTS = ("preset", "sensor", "device", "weights", "backbone_path", "tf_mode", "base_frame", "map_path")
-SWITCHES = {"track": "mapping.track", "localize_only": "mapping.localize_only", "autostart": "autostart"}
+SWITCHES = {name: f"mapping.{name}" for name in ("track", "localize_only", "planar")} | {"autostart": "autostart"}
 
 
 def generate_launch_description() -> LaunchDescription:

@@ -105,6 +105,11 @@ def twist_of(T: np.ndarray) -> np.ndarray:
     return np.concatenate([np.linalg.solve(_arc(turn), T[:3, 3]), turn])
 
 
+def move_twist(T_a_b: np.ndarray, twist: np.ndarray) -> np.ndarray:
+    """A twist (6,) in frame b, as the same twist in frame a."""
+    return adjoint(T_a_b) @ twist
+
+
 def move_covariance(T_a_b: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """The covariance (6, 6) of a twist in frame b, as that of the same twist in frame a."""
     carry = adjoint(T_a_b)

@@ -23,6 +23,7 @@ from v3reg_ros.runtime.errors import one_line
 from v3reg_ros.runtime.threads import keep_freed_memory, stop_other_pools
 
 _RETRY_PERIOD = 0.005
+_GRAVITY_PATIENCE = 1.0
 
 
 def load_registrar(config: NodeConfig) -> Registrar:
@@ -54,6 +55,7 @@ class Pipeline:
         self.overflow: str | None = None
         self.counts: Counter[str] = Counter()
         self.fault: str | None = None
+        self._first_stamp = float("inf")
         if config.map_path and Path(config.map_path).expanduser().exists():
             self.load(config.map_path)
         elif config.mapping.localize_only:
@@ -64,6 +66,8 @@ class Pipeline:
         tracker, update = self.tracker, None
         try:
             observation, seconds = self._assemble(bundle, deadline)
+            if self.config.topics.imu and observation.level is None and not len(tracker.map):
+                self._wait_for_gravity(observation.stamp)
             update = tracker.step(observation)
             update.timings["decode"] = seconds
             self.fault = None
@@ -119,11 +123,18 @@ class Pipeline:
         while True:
             start = time.monotonic()
             try:
-                return self.receiver.assembler.assemble(bundle, self.tracker.velocity), time.monotonic() - start
+                observation = self.receiver.assembler.assemble(bundle, self.tracker.velocity, start < deadline)
+                return observation, time.monotonic() - start
             except NotYet:
                 if start >= deadline:
                     raise
             time.sleep(_RETRY_PERIOD)
+
+    def _wait_for_gravity(self, stamp: float) -> None:
+        """A map is level only if its first frame was, and the IMU may be a little slower to connect than the camera."""
+        self._first_stamp = min(self._first_stamp, stamp)
+        if stamp - self._first_stamp < _GRAVITY_PATIENCE:
+            raise ValueError(f"the map waits for gravity from {self.config.topics.imu}")
 
     def _make_room(self) -> None:
         self.tracker.mapper.cache.shrink()

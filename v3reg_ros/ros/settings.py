@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -23,6 +24,12 @@ class Topics(Settings):
     depth: str = Field("depth/image", description="The depth image.")
     depth_info: str = Field("depth/camera_info", description="Its calibration. Empty if depth is aligned to colour.")
     points: str = Field("points", description="The LiDAR's scans.")
+    more_colors: tuple[str, ...] = Field((), max_length=15, description="The images of a LiDAR's further cameras.")
+    more_color_infos: tuple[str, ...] = Field(
+        (), description="Their calibrations. By default, each is the `camera_info` beside its image."
+    )
+    odometry: str = Field("", description="The robot's own `Odometry`, as a prior and for deskewing. Optional.")
+    imu: str = Field("", description="An `Imu`, for the same and for gravity. Optional.")
 
 
 class NodeConfig(Settings):
@@ -94,6 +101,11 @@ class NodeConfig(Settings):
         for role in needed + ["color_info"] * bool(self.topics.color):
             if not getattr(self.topics, role):
                 raise ValueError(f"topics.{role} is empty, and sensor '{self.sensor}' needs it")
+        more, infos = self.topics.more_colors, self.topics.more_color_infos
+        if more and (self.sensor != "lidar" or not self.topics.color):
+            raise ValueError("topics.more_colors needs sensor 'lidar', and the first camera in topics.color")
+        if infos and len(infos) != len(more) or not all(more + infos):
+            raise ValueError("give one name in topics.more_color_infos for each in topics.more_colors, or none")
         load_config(self.preset, self.registrar)
         return self
 
@@ -112,6 +124,22 @@ class NodeConfig(Settings):
         roles = [self.range_role, *(["color", "color_info"] if self.topics.color else [])]
         roles += ["depth_info"] if self.sensor == "rgbd" and self.topics.depth_info else []
         return {role: getattr(self.topics, role) for role in roles}
+
+    @property
+    def aids(self) -> dict[str, str]:
+        return {role: topic for role in ("odometry", "imu") if (topic := getattr(self.topics, role))}
+
+    @property
+    def more_cameras(self) -> dict[str, str]:
+        """The images of the further cameras, by the roles `color2`, `color3` and so on."""
+        return {f"color{number}": topic for number, topic in enumerate(self.topics.more_colors, 2)}
+
+    @property
+    def subscriptions(self) -> dict[str, str]:
+        """The `inputs`, and those without which a frame is still posed."""
+        beside = [re.sub(r"[^/]+(/compressed)?$", "camera_info", topic, count=1) for topic in self.topics.more_colors]
+        infos = zip(self.more_cameras, self.topics.more_color_infos or beside, strict=True)
+        return self.inputs | self.aids | self.more_cameras | {f"{role}_info": topic for role, topic in infos}
 
 
 def node_config(values: Mapping[str, Any]) -> NodeConfig:

@@ -12,13 +12,13 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from geometry_msgs.msg import PoseWithCovarianceStamped
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
-from nav_msgs.msg import Path
+from nav_msgs.msg import Odometry, Path
 from rcl_interfaces.srv import DescribeParameters, ListParameters, SetParameters
 from rclpy.parameter import Parameter
 from rclpy.qos import qos_profile_sensor_data
 from rclpy.time import Time
 from ros_bench import LATCHED, Robot, Spinning, wait_for
-from sensor_msgs.msg import Image, PointCloud2
+from sensor_msgs.msg import Image, Imu, PointCloud2
 from sensor_msgs_py.point_cloud2 import read_points
 from tf2_ros import Buffer
 from visualization_msgs.msg import MarkerArray
@@ -177,6 +177,25 @@ def test_a_look_up_at_each_frames_stamp_gives_that_frames_pose(start, tmp_path, 
     for pose in poses:
         assert pose.header.frame_id == robot.map and (np.linalg.eigvalsh(pose.pose.covariance.reshape(6, 6)) > 0).all()
         np.testing.assert_allclose(robot.look_up(pose.header.stamp), matrix_of(pose.pose.pose), atol=1e-6)
+
+
+def test_the_optional_inputs_are_subscribed_and_a_hints_fate_is_logged(start, capfd):
+    robot = start(topics__imu="imu", topics__odometry="wheels")
+    robot.pose(0)
+    robot.until("imu is not used: it has sent no message")
+    imu = robot.node.create_publisher(Imu, "imu", qos_profile_sensor_data)
+    wheels = robot.node.create_publisher(Odometry, "wheels", 10)
+    hints = robot.node.create_publisher(PoseWithCovarianceStamped, "initialpose", 1)
+    wait_for(hints.get_subscription_count)
+
+    def send():
+        header = make.header(robot.send(0), robot.base)
+        imu.publish(Imu(header=header))
+        wheels.publish(Odometry(header=header, child_frame_id=robot.base))
+
+    wait_for(lambda: "is not used" not in robot.message, meanwhile=send)
+    hints.publish(PoseWithCovarianceStamped(header=make.header(frame=robot.map)))
+    wait_for(lambda: "initialpose: a frame confirms it" in capfd.readouterr().err, meanwhile=send)
 
 
 def test_in_a_flood_the_newest_frame_wins_and_services_answer(start):

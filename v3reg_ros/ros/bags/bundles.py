@@ -7,6 +7,7 @@ from v3reg_ros.ros.bags.reader import Bag, absolute
 from v3reg_ros.ros.bags.survey import tf_roles
 from v3reg_ros.ros.messages.intake import Bundle
 from v3reg_ros.ros.messages.receiver import Receiver
+from v3reg_ros.ros.messages.topics import forms_of
 
 # Bounds the memory where a recorder stamped a whole bag with one time.
 _MOST_WAITING = 30
@@ -26,8 +27,9 @@ class BagBundles:
         """progress: called for each depth image or scan."""
         bag, waiting, config = self._bag, self._waiting, receiver.config
         roles: dict[str, list[str]] = {topic: [role] for topic, role in tf_roles(bag).items()}
-        for role, topic in config.inputs.items():
-            roles.setdefault(absolute(topic), []).append(role)
+        for role, topic in config.subscriptions.items():
+            forms = forms_of(role, absolute(topic))
+            roles.setdefault(next((form for form in forms if form in bag.types), forms[0]), []).append(role)
         # A latched topic reaches the node at once, wherever the recorder happened to put it.
         for topic, _, message in bag.messages([topic for topic in roles if roles[topic] == ["tf_static"]]):
             receiver.hear("tf_static", message)

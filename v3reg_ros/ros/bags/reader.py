@@ -21,13 +21,14 @@ from v3reg_ros.ros.bags.storage import ROS1_SUFFIXES, Storage
 TF = "tf2_msgs/msg/TFMessage"
 IMAGES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
 CAMERA_INFO, CLOUD = "sensor_msgs/msg/CameraInfo", "sensor_msgs/msg/PointCloud2"
+IMU = "sensor_msgs/msg/Imu"
 POSES = (
     "nav_msgs/msg/Odometry",
     "geometry_msgs/msg/PoseStamped",
     "geometry_msgs/msg/PoseWithCovarianceStamped",
     "geometry_msgs/msg/TransformStamped",
 )
-_KNOWN = {kind: kind for kind in (TF, *IMAGES, CAMERA_INFO, CLOUD, *POSES)} | {"tf/msg/tfMessage": TF}
+_KNOWN = {kind: kind for kind in (TF, *IMAGES, CAMERA_INFO, CLOUD, IMU, *POSES)} | {"tf/msg/tfMessage": TF}
 _STORAGE = re.compile(r".*\.(mcap|db3|bag)(\.zstd|\.active)?")
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 

@@ -71,7 +71,8 @@ def survey(bag: Bag, given: Mapping[str, Any]) -> dict[str, Any]:
 
     ranging = choose("points", scans or clouds) if sensor == "lidar" else choose("depth", depths)
     found["preset"] = "outdoor" if ranging in scans else "indoor"
-    if color := choose("color", colors, needed=sensor == "rgbd"):
+    more = {form for topic in given.get("topics.more_colors", ()) for form in forms_of("color", absolute(topic))}
+    if color := choose("color", [topic for topic in colors if topic not in more], needed=sensor == "rgbd"):
         choose("color_info", _calibrations(bag, color, firsts))
         if color.startswith("/kitti/"):
             found["rectified"] = True

@@ -12,15 +12,17 @@ import numpy as np
 from sensor_msgs.msg import CameraInfo
 
 from v3reg_ros.frame import Frame, View
-from v3reg_ros.geometry.se3 import invert, twist_of
+from v3reg_ros.geometry.se3 import invert, motion_of, twist_of
 from v3reg_ros.mapping.motion import from_quaternion
 from v3reg_ros.mapping.observation import Observation
+from v3reg_ros.ros.messages.aids import Aid, Aids
 from v3reg_ros.ros.messages.calibration import Calibration, fingerprint
 from v3reg_ros.ros.messages.clouds import decode_cloud
 from v3reg_ros.ros.messages.conversions import frame_of, nanoseconds_of
 from v3reg_ros.ros.messages.images import decode_color, decode_depth
 from v3reg_ros.ros.messages.intake import Bundle, Stream
-from v3reg_ros.ros.messages.topics import is_rectified
+from v3reg_ros.ros.messages.more_cameras import MoreCameras
+from v3reg_ros.ros.messages.topics import is_rectified, kind_of
 from v3reg_ros.ros.messages.transforms import LATEST, NotYet, Transforms
 from v3reg_ros.ros.settings import NodeConfig
 
@@ -40,12 +42,17 @@ class Assembler:
         self._calibrations: dict[tuple[str, bool], tuple[tuple, Calibration]] = {}
         self._optical_frames: dict[tuple[str, str], str] = {}
         self.warnings: dict[str, str] = {}
+        self.aids, self.more_cameras = Aids(config, transforms, self.warnings), MoreCameras(config)
+        self._topics, self._more_roles, self._aided = config.subscriptions, list(config.more_cameras), bool(config.aids)
 
     def hear(self, role: str, info: CameraInfo) -> None:
         self._infos[role] = info
 
-    def assemble(self, bundle: Bundle, velocity: np.ndarray | None = None) -> Observation:
-        """velocity: (6,) the sensor's last twist a second. Raises NotYet, or a ValueError that names the topic."""
+    def assemble(self, bundle: Bundle, velocity: np.ndarray | None = None, patient: bool = False) -> Observation:
+        """velocity: (6,) the sensor's last twist a second. Raises NotYet, or a ValueError that names the topic.
+
+        patient: also raise NotYet for the image of a further camera that may still come.
+        """
         config, stamp = self._config, bundle.stamp
         sensor, depth_camera = frame_of(bundle.ranging.header), None
         camera = color_camera = None
@@ -64,6 +71,7 @@ class Assembler:
         T_odom_base = None
         if config.tf_mode == "map_to_odom":
             T_odom_base = self._transforms.lookup(config.odom_frame, config.base_frame, stamp)
+        images = self._more_images(stamp, patient)
         views: tuple[View, ...] = ()
         if camera is not None and color_camera is not None:
             T_camera_sensor = color_camera.T_camera_frame @ self._extrinsic(camera, sensor, stamp)
@@ -73,15 +81,51 @@ class Assembler:
             with _blaming(config.topics.color):
                 image = color_camera.undistort(decode_color(bundle.color), "colour")
                 views = (View(image, color_camera.intrinsics, T_camera_sensor),)
-        with _blaming(config.inputs[config.range_role]):
+        with _blaming(self._topics[config.range_role]):
             if depth_camera is not None:
                 frame, delays = self._depth_frame(bundle.ranging, depth_camera, views[0]), None
             else:
                 points, delays = self._scan(bundle)
                 frame = Frame(points, views, np.zeros(3))
-        if delays is not None and config.tf_mode == "map_to_odom":
+        if (delays is not None or images) and config.tf_mode == "map_to_odom":
             velocity = self._robot_velocity(sensor, stamp, velocity)
-        return Observation(frame, stamp / 1e9, T_base_sensor, T_odom_base, delays).deskewed(velocity)
+        aid = self.aids.at(stamp / 1e9, T_base_sensor) if self._aided else Aid()
+        velocity = aid.velocity(velocity)
+        if images:
+            frame = dataclasses.replace(frame, views=views + self._more_views(images, sensor, stamp, velocity))
+        priors = aid.T_wheels_base, aid.R_gyro_base, aid.level
+        return Observation(frame, stamp / 1e9, T_base_sensor, T_odom_base, delays, *priors).deskewed(velocity)
+
+    def _more_images(self, stamp: int, patient: bool) -> dict[str, Any]:
+        images = {}
+        for role in self._more_roles:
+            try:
+                images[role] = self.more_cameras.nearest(role, stamp, patient)
+            except NotYet:
+                raise
+            except ValueError as error:
+                self.warnings[role] = f"{self._topics[role]} is not used: {error}"
+        return images
+
+    def _more_views(
+        self, images: Mapping[str, Any], sensor: str, stamp: int, velocity: np.ndarray | None
+    ) -> tuple[View, ...]:
+        views = []
+        for role, image in images.items():
+            try:
+                rectified = is_rectified(self._config, self._topics[role], "", False)["color"]
+                camera = self._calibration(f"{role}_info", rectified)
+                frame = self._optical(frame_of(image.header), role)
+                T_camera_sensor = camera.T_camera_frame @ self._transforms.lookup(frame, sensor, stamp)
+                # The scan is moved to the first camera's stamp, and this image was taken a little before or after.
+                if velocity is not None and self._config.deskew:
+                    lead = (nanoseconds_of(image.header.stamp) - stamp) / 1e9
+                    T_camera_sensor = T_camera_sensor @ motion_of(-velocity * lead)
+                views.append(View(camera.undistort(decode_color(image), "colour"), camera.intrinsics, T_camera_sensor))
+                self.warnings.pop(role, None)
+            except ValueError as error:
+                self.warnings[role] = f"{self._topics[role]} is not used: {error}"
+        return tuple(views)
 
     def _depth_frame(self, message: Any, camera: Calibration, view: View) -> Frame:
         depth = camera.undistort(decode_depth(message, self._config.depth_scale), "depth", cv2.INTER_NEAREST)
@@ -132,11 +176,11 @@ class Assembler:
 
     def _calibration(self, role: str, rectified: bool) -> Calibration:
         if role not in self._infos:
-            raise NotYet(f"no camera_info on {self._config.inputs[role]}")
+            raise NotYet(f"no camera_info on {self._topics[role]}")
         info = self._infos[role]
         key = fingerprint(info)
         if (role, rectified) not in self._calibrations or self._calibrations[role, rectified][0] != key:
-            with _blaming(self._config.inputs[role]):
+            with _blaming(self._topics[role]):
                 self._calibrations[role, rectified] = key, Calibration.of(info, rectified, self._config.stereo_offset)
         return self._calibrations[role, rectified][1]
 
@@ -145,13 +189,16 @@ class Assembler:
         if "optical" in frame or not frame:
             return frame
         if (frame, role) not in self._optical_frames:
-            problem = f"{self._config.inputs[role]} is in frame '{frame}', which is not an optical frame"
-            if likely := self._transforms.optical_frame(frame, _NAME_HINTS[role]):
+            subject = role if role == kind_of(role) else f"{role} frame"
+            problem = f"{self._topics[role]} is in frame '{frame}', which is not an optical frame"
+            if likely := self._transforms.optical_frame(frame, _NAME_HINTS[kind_of(role)]):
                 self._optical_frames[frame, role] = likely
-                self.warnings[role] = f"{problem}: using '{likely}'; set camera_frame, or mend the driver"
+                self.warnings[subject] = f"{problem}: using '{likely}'; set camera_frame, or mend the driver"
             elif frame.endswith("link") and self._may_be_body(frame):
                 likely = f"{frame.removesuffix('link')}optical_frame"
-                self.warnings[role] = f"{problem} by its name: publish one, and set camera_frame, likely to '{likely}'"
+                self.warnings[subject] = (
+                    f"{problem} by its name: publish one, and set camera_frame, likely to '{likely}'"
+                )
         return self._optical_frames.get((frame, role), frame)
 
     def _may_be_body(self, link: str) -> bool:

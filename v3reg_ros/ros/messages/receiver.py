@@ -18,10 +18,14 @@ class Receiver:
         self.assembler = Assembler(config, self.transforms, self.intake.streams)
 
     def hear(self, role: str, message: Any) -> None:
-        """role: one of the configuration's inputs, `tf` or `tf_static`."""
+        """role: one of the configuration's subscriptions, `tf` or `tf_static`."""
         if role in ("tf", "tf_static"):
             self.transforms.hear(message, static=role == "tf_static")
         elif role.endswith("_info"):
             self.assembler.hear(role, message)
-        else:
+        elif role in self.intake.streams:
             self.intake.add(role, message)
+        elif role in ("odometry", "imu"):
+            self.assembler.aids.hear(role, message)
+        else:
+            self.assembler.more_cameras.hear(role, message)

@@ -7,9 +7,14 @@ from v3reg_ros.ros.settings import NodeConfig
 COMPRESSED = {"color": ("/compressed",), "depth": ("/compressedDepth", "/compressed")}
 
 
+def kind_of(role: str) -> str:
+    """A further camera's roles are numbered, and otherwise like the first one's."""
+    return re.sub(r"\d", "", role)
+
+
 def forms_of(role: str, topic: str) -> list[str]:
     """The topics that can serve for the one that was asked for, the best first."""
-    names = [topic]
+    names, role = [topic], kind_of(role)
     # A RealSense D405 takes colour from its depth module, all of whose streams have this name.
     if role == "color" and topic.endswith("/image_raw"):
         names.append(topic.removesuffix("raw") + "rect_raw")

@@ -24,11 +24,16 @@ def pipeline_warnings(pipeline: Pipeline, update: Update | None) -> list[str]:
         cause = update.fix.registration.reason if update.fix else "the view is empty or has too little shape"
         if update.fix and update.fix.registration.accepted:
             cause = "no match in the map is sure enough"
+        if update.places:
+            fits = "a place in the map" if update.places == 1 else f"{update.places} places in the map that look alike"
+            cause = f"the view fits {fits}, and later frames must decide"
         warnings.append(f"{'lost' if tracker.state is State.LOST else 'no first pose yet'}: {cause}")
     elif update is not None and update.estimate is not None and update.estimate.T_map_odom is None:
         warnings.append("tracking in a new segment that has not met the map, so there is no map -> odom")
+    if update is not None and update.estimate and update.fix and update.fix.free:
+        warnings.append("the view leaves a direction free, which comes from the prior: see the covariance")
     warnings += filter(None, (pipeline.overflow, pipeline.keeper.problem))
-    return warnings + list(pipeline.receiver.assembler.warnings.values())
+    return warnings + list(pipeline.receiver.assembler.warnings.copy().values())
 
 
 def pipeline_values(pipeline: Pipeline, update: Update | None) -> dict[str, object]:
@@ -46,6 +51,7 @@ def pipeline_values(pipeline: Pipeline, update: Update | None) -> dict[str, obje
     values |= {"skew (s)": intake.skew, "clock jumps": intake.jumps, "frames": intake.bundles}
     values |= {f"{name} frames": pipeline.counts[name] for name in ("posed", "rejected", "skipped")}
     values |= {name: tracker.counts[name] for name in ("losses", "recoveries", "loops", "refused loops", "evicted")}
+    values |= {"removed edges": tracker.map.removed_edges}
     values |= {"keyframes": len(tracker.map), "segments": len(tracker.map.segments())}
     return values | {"memory (MB)": (tracker.map.nbytes + tracker.mapper.cache.nbytes) / 1e6}
 

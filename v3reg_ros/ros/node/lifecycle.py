@@ -195,7 +195,7 @@ class RegistrationNode(LifecycleNode):
             return "the next frame that is posed becomes a keyframe"
         if name == "relocalize":
             pipeline.tracker.request_search()
-            return "the next frame is looked for in the whole map"
+            return "the next frames are looked for in the whole map"
         answer = pipeline.load(map_path) if name == "load_map" else pipeline.reset(map_path)
         runner.broadcaster.forget()
         return answer

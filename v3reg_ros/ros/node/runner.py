@@ -58,7 +58,7 @@ class Runner:
             "map view": lambda _: self._outputs.show_map(self.pipeline.tracker, self._stamp),
         }
         self._workers = {name: Worker(name, job, self._survive, name == "pose") for name, job in jobs.items()}
-        for role, topic in self._config.inputs.items():
+        for role, topic in self._config.subscriptions.items():
             self._inputs[role] = Input(node, role, topic, self._config.qos, partial(self.pipeline.receiver.hear, role))
         self._subscriptions = [
             node.create_subscription(TFMessage, "/tf", partial(self._hear_tf, "tf"), 100),
@@ -120,6 +120,8 @@ class Runner:
             self._outputs.publish_pose(update.estimate, bundle.stamp)
             self._outputs.publish_odometry(update.estimate, bundle.stamp)
         self._last, self._stamp, self._latency = update, bundle.stamp, time.monotonic() - bundle.arrival
+        while tracker.news:
+            self._node.get_logger().info(f"initialpose: {tracker.news.popleft()}")
         if tracker.has_work:
             self._workers["map"].submit()
         self._workers["frame view"].submit((update, bundle.stamp))
@@ -143,7 +145,10 @@ class Runner:
         try:
             if frame_of(message.header) not in (self._config.map_frame, ""):
                 raise ValueError(f"it is in frame '{message.header.frame_id}', not '{self._config.map_frame}'")
-            self.pipeline.tracker.suggest(matrix_of(message.pose.pose))
+            self.pipeline.tracker.suggest(pose := matrix_of(message.pose.pose))
+            self._node.get_logger().info(
+                f"initialpose: trying x {pose[0, 3]:.2f}, y {pose[1, 3]:.2f} on the next frame"
+            )
         except ValueError as error:
             self._node.get_logger().warning(f"initialpose is ignored: {error}")
 
