@@ -26,7 +26,7 @@ from v3reg_ros.model.lifting import Lifting
 from v3reg_ros.model.network import Prepared, V3Reg
 from v3reg_ros.model.pyramid import Pyramid
 from v3reg_ros.model.weights import digest_of, load_weights
-from v3reg_ros.pose.calibration import check_weights, load_calibration
+from v3reg_ros.pose.calibration import calibration_for
 from v3reg_ros.pose.constants import INLIER_RADIUS
 from v3reg_ros.pose.estimator import Estimator
 from v3reg_ros.pose.judgement import Verdict
@@ -56,12 +56,11 @@ class Registrar:
         self.config = config
         self.device = choose_device(device)
         self.spare_threads = torch.get_num_threads() - 1
-        self.estimator = Estimator(config.pose, load_calibration(config.pose.calibration), config.surface.voxel)
         self.backbone = Backbone(config.model.vision, locate_backbone(config.model.vision.backbone, backbone_path))
         self.network = V3Reg(config.model, self.backbone.width)
         if weights:
             load_weights(self.network, weights, self.backbone)
-        check_weights(config.pose.calibration, self.estimator.calibration, digest_of(self.network))
+        self.estimator = Estimator(config.pose, calibration_for(config, digest_of(self.network)), config.surface.voxel)
         for module in (self.backbone, self.network):
             module.requires_grad_(False).eval().to(self.device)
         self.backbone.quicken()

@@ -1,30 +1,44 @@
-"""Refit how poses are ranked, and their confidence and covariance, for a preset and its weights.
+"""Train the verifiers that rank poses, and fit the confidence and the covariance, for a preset and its weights.
 
-It searches pairs of generated and of real posed frames, with and without their images and origins. Use the file that it
-writes through the setting `pose.calibration`.
+It searches pairs of generated and of real frames, with and without their images and origins, and learns on from the
+preset's calibration. Use the file that it writes through the setting `pose.calibration`.
 """
 
 from __future__ import annotations
 
 import argparse
+import math
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from v3reg_ros.evaluation.calibration.records import Records
-    from v3reg_ros.evaluation.calibration.trials import Trial
-    from v3reg_ros.registrar import Registrar
+    from v3reg_ros.evaluation.calibration.jobs import Job
+
+# One job in this many is kept from the verifiers, to fit the confidence. One in that many has real strangers.
+_HELD_OUT, _STRANGERS = 5, 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("out", type=Path, metavar="DIR", help="gets calibration.json; a second run resumes in it")
+    parser.add_argument(
+        "out", type=Path, metavar="DIR", help="gets calibration.safetensors; a second run resumes in it"
+    )
     parser.add_argument("--preset", default="indoor", help="indoor, outdoor or a YAML file")
     parser.add_argument("--weights", help="a file from `v3reg train`, or untrained (default: the preset's)")
-    parser.add_argument("--scenes", type=int, default=32, help="generated scenes (default: 32)")
+    parser.add_argument("--start", metavar="FILE", help="the calibration to learn on from (default: the preset's)")
+    parser.add_argument("--scenes", type=int, default=200, help="generated scenes (default: 200)")
+    parser.add_argument("--seed", type=int, default=0, help="another gives other scenes (default: 0)")
+    parser.add_argument("--assets", type=Path, metavar="FILE", help="a pack from `v3reg assets`, to furnish rooms")
     scene = {"nargs": "+", "action": "append", "default": [], "type": Path, "metavar": ("FOLDER", "LIST")}
-    parser.add_argument("--train", help="a posed recording that fits everything; repeatable", **scene)  # type: ignore[arg-type]
-    parser.add_argument("--check", help="one that fits only the confidence; repeatable", **scene)  # type: ignore[arg-type]
+    parser.add_argument("--train", help="a posed recording that trains the verifiers; repeatable", **scene)  # type: ignore[arg-type]
+    parser.add_argument("--check", help="one that fits only the confidence and covariance; repeatable", **scene)  # type: ignore[arg-type]
+    parser.add_argument(
+        "--strangers", type=Path, metavar="FOLDER", help="frames of many rooms, numbered 30 or more apart"
+    )
+    parser.add_argument("--epochs", type=float, default=12, help="0 keeps the verifiers as they are (default: 12)")
+    parser.add_argument("--workers", type=int, default=1, help="processes that search (default: 1)")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="start no search after this, and fit")
+    parser.add_argument("--device", default="auto", help="where the verifiers train: auto, cpu, cuda or cuda:N")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -33,69 +47,72 @@ def run(args: argparse.Namespace) -> int:
     from rich.table import Table
     from rich.text import Text
 
-    from v3reg_ros.evaluation.calibration.procedure import Scenes, fit, left_out
-    from v3reg_ros.evaluation.calibration.trials import generated_trial
+    from v3reg_ros.evaluation.calibration.fitting import outcomes
+    from v3reg_ros.evaluation.calibration.jobs import Searcher, searching
+    from v3reg_ros.evaluation.calibration.procedure import Outcomes, train_verifiers
+    from v3reg_ros.evaluation.calibration.records import join, step_of
+    from v3reg_ros.evaluation.methods import V3Reg
     from v3reg_ros.model.weights import digest_of
     from v3reg_ros.pose.calibration import Calibration
-    from v3reg_ros.pose.pair import KINDS
-    from v3reg_ros.registrar import Registrar
-    from v3reg_ros.runtime.outputs import written_whole
+    from v3reg_ros.runtime.device import choose_device
     from v3reg_ros.runtime.threads import keep_freed_memory
 
-    if args.scenes < 4:
-        raise ValueError(f"--scenes is {args.scenes}: give at least 4")
-    for paths in args.train + args.check:
-        if len(paths) > 2 or not all(path.exists() for path in paths):
-            raise ValueError(f"{' '.join(map(str, paths))} is not a recording's folder and, at most, its pair list")
+    _check(args)
     keep_freed_memory()
-    registrar = Registrar.from_preset(args.preset, weights=args.weights)
-    outdoor, threshold = not registrar.config.surface.match_ground, registrar.config.pose.min_confidence
-    scenes = Scenes({}, {}, {})
-    jobs = [(scenes.generated, f"generated {i}", partial(generated_trial, i, outdoor)) for i in range(args.scenes)]
-    for group, given in ((scenes.training, args.train), (scenes.checking, args.check)):
-        jobs += [(group, str(paths[0]), partial(_real_trial, *paths)) for paths in given]
-    for group, name, trial in track(jobs, "Searching"):
-        group[name] = _records(registrar, trial(), outdoor, args.out)
+    searching.cache_clear()
+    device, registrar = choose_device(args.device), searching(args.preset, args.weights, args.start)
+    start, jobs = registrar.estimator.calibration, _jobs(args, not registrar.config.surface.match_ground)
+    searcher = Searcher(args.preset, args.weights, args.start, V3Reg(registrar).identity, args.out)
+    done = list(track(searcher.run(jobs, args.workers, 60 * args.minutes), "Searching", len(jobs)))
+    if not any(job.role == "hold out" for job, _ in done):
+        raise ValueError(f"no scene was searched in {args.minutes:g} minutes: give more")
+    print(f"Searched {sum(len(records.get('final/excess', ())) for _, records in done):,} pairs", flush=True)
+    verifiers = train_verifiers(start, [records for job, records in done if job.role == "train"], args.epochs, device)
+    unseen = [(job, step_of(records, "final")) for job, records in done if job.role != "train" and records]
+    found = [(job, outcomes(lists, verifiers["final"])) for job, lists in unseen]
+    held_out = Outcomes(
+        join(it for job, it in found if job.role == "hold out"),
+        {job.name: it for job, it in found if job.role == "check"},
+    )
+    coefficients = {kind: held_out.of_kind(kind).fit(it) for kind, it in start.coefficients.items()}
+    Calibration(verifiers, coefficients, digest_of(registrar.network)).save(
+        path := args.out / "calibration.safetensors"
+    )
 
-    table, fitted = Table("Left out", "Evidence", "Recall", "Precision", "Kept", "In the 95% ellipsoid"), {}
-    for kind in KINDS:
-        fitted[kind] = fit(scenes.of_kind(kind), threshold)
-        for name, rates in left_out(scenes.of_kind(kind), threshold).items():
+    table = Table("Left out", "Evidence", "Recall", "Precision", "Kept", "In the 95% ellipsoid")
+    for kind, earlier in start.coefficients.items():
+        for name, rates in held_out.of_kind(kind).left_out(earlier, registrar.config.pose.min_confidence).items():
             table.add_row(Text(Path(name).name), kind.replace("_", " "), *map(str, rates.values()))
-    with written_whole(args.out / "calibration.json") as draft:
-        draft.write_text(
-            Calibration(version=2, weights=digest_of(registrar.network), **fitted).model_dump_json(indent=1) + "\n"
-        )
     Console().print(table)
-    print(f"Wrote {args.out / 'calibration.json'}")
+    print(f"Wrote {path}")
     return 0
 
 
-def _real_trial(folder: Path, pair_list: Path | None = None) -> Trial:
-    from v3reg_ros.datasets import open_sequence
-    from v3reg_ros.datasets.drawing import draw_pairs
-    from v3reg_ros.datasets.pair_lists import read_pair_list
-    from v3reg_ros.evaluation.calibration.trials import Trial
+def _check(args: argparse.Namespace) -> None:
+    for name, least in (("scenes", 4), ("seed", 0), ("epochs", 0), ("workers", 1), ("minutes", 0)):
+        if not getattr(args, name) >= least:
+            raise ValueError(f"--{name} is {getattr(args, name)}: give at least {least}")
+    for paths in args.train + args.check:
+        if len(paths) > 2 or not all(path.exists() for path in paths):
+            raise ValueError(f"{' '.join(map(str, paths))} is not a recording's folder and, at most, its pair list")
+    for path in (args.assets, args.strangers):
+        if path and not path.exists():
+            raise ValueError(f"there is no {path}: correct the path, or leave its option out")
 
-    sequence = open_sequence(folder)
-    return Trial.of(sequence, read_pair_list(pair_list) if pair_list else draw_pairs(sequence))
 
+def _jobs(args: argparse.Namespace, outdoor: bool) -> list[Job]:
+    """The recordings come first, since they take longest. With no training, all the rest is held out."""
+    from v3reg_ros.evaluation.calibration.jobs import Job
+    from v3reg_ros.evaluation.calibration.trials import generated_trials, recorded_trials, stranger_trials
 
-def _records(registrar: Registrar, trial: Trial, outdoor: bool, folder: Path) -> Records:
-    """A trial's records in each of its variants, kept under a digest of all that they depend on."""
-    import torch
-
-    from v3reg_ros.datasets.cache import digest
-    from v3reg_ros.evaluation.calibration.records import FORMAT, join, record
-    from v3reg_ros.evaluation.methods import V3Reg
-    from v3reg_ros.model.weights import read_tensors, write_tensors
-
-    method, parts = V3Reg(registrar).identity, []
-    for variant in trial.variants(outdoor):
-        frames = [part for frame, T in variant.frames.values() for part in (frame.points, len(frame.views), T)]
-        path = folder / f"{digest(method, variant.pairs, *frames)}.safetensors"
-        if not path.exists():
-            found = record(registrar, variant, outdoor)
-            write_tensors(path, {name: torch.from_numpy(values) for name, values in found.items()}, FORMAT, {})
-        parts.append({name: values.numpy() for name, values in read_tensors(path, FORMAT)[0].items()})
-    return join(parts)
+    jobs = [
+        Job(str(folder), role, partial(recorded_trials, folder, listed[0] if listed else None, outdoor))
+        for role, given in (("check", args.check), ("train", args.train))
+        for folder, *listed in given
+    ]
+    for number in range(-(-args.scenes // 2)):
+        index, role = 100_000 * args.seed + number, "train" if args.epochs and number % _HELD_OUT else "hold out"
+        jobs.append(Job(f"generated {index}", role, partial(generated_trials, index, outdoor, args.assets)))
+        if args.strangers and number % _STRANGERS == 0:
+            jobs.append(Job(f"strangers {index}", role, partial(stranger_trials, args.strangers, index)))
+    return jobs

@@ -62,7 +62,7 @@ class V3Reg:
         weights = [tensor for module in modules for tensor in module.state_dict().values()]
         self.identity = digest(
             registrar.config.model_dump_json(),
-            registrar.estimator.calibration.model_dump_json(),
+            registrar.estimator.calibration.digest,
             torch.__version__,
             {tensor.device.type for tensor in weights},
             *sorted(filter(Path.is_file, core)),

@@ -1,4 +1,4 @@
-"""The pose stage's constants. None is fitted: the calibration weighs the features that they give.
+"""The pose stage's constants. None is fitted: the verifier weighs the evidence that they give.
 
 Lengths are in voxels, so that one set serves a tabletop and a street. Areas are in points a voxel apart.
 """
@@ -19,8 +19,10 @@ REMATCHED_ROTATIONS = 3
 SAME_POSE = 2.0  # RMS distance under which two poses are one
 OTHER_POSE = 3.0  # and from which one competes with the other
 HOPELESS = 12.0  # log odds behind the best, from where refinement does not catch up
+# The network is surest in scenes like those that trained it, so this share of a score does without its keys.
+WITHOUT_KEYS = 0.25
 PROMISING = 0.03  # confidence from which a rejected pose is worth a rematch
-WORTH_INSPECTING = 0.1  # and from which it is worth patch correlation and a search for aliases
+WORTH_INSPECTING = 0.1  # and from which it is worth a search for aliases
 
 # Refining
 FACING = 0.7  # cosine between the normals of a point and its partner
@@ -39,11 +41,8 @@ INLIER_RADIUS = 2.0
 SURFACE_TOLERANCE = 0.6
 RANGE_TOLERANCE = 0.03  # of the range
 ANGLE_TOLERANCE = 0.04  # radians
-# Variations this faint, in log brightness, are noise.
-FAINT_INTENSITY, FAINT_SLOPE, FAINT_LUMINANCE, FAINT_CHROMA = 0.05, 0.03, 0.15, 0.05
-DISSIMILAR = -1.5  # the similarity of places that have nothing in common
-# Other weights than the calibration's may give any log odds, and must not gain confidence by that.
-LEAST_ODDS, MOST_ODDS = -10.0, 0.0
+FAINT_INTENSITY = 0.05  # in log brightness, this is noise
+USUAL_ODDS = 8.0  # the network's log odds count up to twice this, either way
 SLIDE, FREE_AREA = 4.0, 1.0  # a direction is free if sliding this many tolerances violates no more than this
 LOCKING_OVERLAP = 0.3  # from which that is tested
 DOUBT = 10.0  # shares are pulled towards zero by this much area, so that a handful of points proves nothing

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from v3reg_ros.geometry.se3 import skew
+from v3reg_ros.pose.constants import GAP_NOISE
 
 # Rotations are weighed against translations at this distance, in voxels.
 _LEVER = 10.0
@@ -44,8 +47,25 @@ class Uncertainty:
         return cls(shape, centre, strengths[:, 0], np.sqrt((motion @ shape * motion).sum((1, 2))) / voxel)
 
 
-def sized(shape: np.ndarray, area: np.ndarray, voxel: np.ndarray | float, noise: np.ndarray) -> np.ndarray:
-    """Covariances (..., 6, 6) for overlaps of some area (...), given `calibration.Noise`'s four numbers."""
-    scale, shrink, translation, rotation = noise
-    floor = np.multiply.outer(np.square(translation * voxel), np.diag([1, 1, 1, 0, 0, 0]))
-    return (scale * (area + 1) ** -shrink)[..., None, None] * shape + floor + np.diag([0, 0, 0, 1, 1, 1]) * rotation**2
+class Viewing(NamedTuple):
+    """How two frames see their overlap. area: in points a voxel apart. voxel, range: metres. overlap: its share."""
+
+    area: Any
+    voxel: Any
+    range: Any
+    overlap: Any
+
+
+def sized(shape: np.ndarray, viewing: Viewing, noise: Mapping[str, float]) -> np.ndarray:
+    """Covariances (..., 6, 6) from their shapes, given the numbers of a `calibration.Noise`.
+
+    Noise averages out over the area. A sensor's own errors, such as bent depth and colour that sits off it, do not.
+    They grow with range, and cancel only as far as both frames see the same.
+    """
+    area, voxel, distance, overlap = map(np.asarray, viewing)
+    unshared = (1 - overlap) ** noise["fade"]
+    warp = unshared * (noise["warp"] * distance / (GAP_NOISE * voxel)) ** 2
+    shift = (noise["translation"] * voxel) ** 2 + unshared * (noise["shift"] * distance) ** 2
+    turn = noise["rotation"] ** 2 + unshared * noise["turn"] ** 2
+    floors = np.stack([shift] * 3 + [turn] * 3, -1)[..., None] * np.eye(6)
+    return (noise["scale"] * (area + 1) ** -noise["shrink"] + warp)[..., None, None] * shape + floors

@@ -12,6 +12,7 @@ from v3reg_ros.pose.constants import DENSE_POINTS, PROMISING
 from v3reg_ros.pose.judgement import Verdict, judge, judge_tracked
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.search import Ranking, examine, propose, rematch, settle, shortlist
+from v3reg_ros.pose.verifier import blend
 from v3reg_ros.registration import Reason
 from v3reg_ros.runtime.stopwatch import Stopwatch
 
@@ -26,14 +27,15 @@ class Estimator:
 
     def estimate(self, pair: Pair, prior: np.ndarray | None, watch: Stopwatch, rank: Ranking | None = None) -> Verdict:
         """The best pose that the matches, and a prior (4, 4), lead to. rank: in place of the calibration's."""
-        config, fitted = self.config, self.coefficients(pair)
-        rank = rank or (lambda step, _, features: getattr(fitted, step)(features))
+        config, fitted, verifiers = self.config, self.coefficients(pair), self.calibration.verifiers
+        rank = rank or (lambda step, _, evidence: blend(verifiers[step].scores(evidence.tables)))
 
         def decide(finalists: np.ndarray) -> Verdict:
             with watch.stage("refine"):
                 found = examine(finalists, pair, max(500, DENSE_POINTS // len(finalists)))
             with watch.stage("judge"):
-                return judge(found, pair, fitted, config.min_confidence, self.voxel)
+                scores = verifiers["final"].scores(found.evidence.tables)
+                return judge(found, scores, pair, fitted, config.min_confidence, self.voxel)
 
         with watch.stage("propose"):
             proposed = propose(pair, config)
@@ -55,7 +57,8 @@ class Estimator:
         with watch.stage("refine"):
             found = examine(settle(prior[None], pair, points // 2, 4), pair, points)
         with watch.stage("judge"):
-            return judge_tracked(found, pair, self.coefficients(pair), self.config.min_confidence)
+            scores = self.calibration.verifiers["final"].scores(found.evidence.tables)
+            return judge_tracked(found, scores, self.coefficients(pair), self.config.min_confidence)
 
     def coefficients(self, pair: Pair) -> Coefficients:
-        return getattr(self.calibration, pair.kind)
+        return self.calibration.coefficients[pair.kind]

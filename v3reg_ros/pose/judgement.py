@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 import v3reg_ros.pose.constants as c
-from v3reg_ros.pose.calibration import Coefficients, Linear
+from v3reg_ros.pose.calibration import Coefficients, Features, Linear
 from v3reg_ros.pose.covariance import sized
-from v3reg_ros.pose.features import INSPECTION_FEATURES, Features, contradiction, has_alias
 from v3reg_ros.pose.hypotheses import signatures
 from v3reg_ros.pose.pair import Pair
-from v3reg_ros.pose.search import Candidates, inspect
+from v3reg_ros.pose.search import Candidates
+from v3reg_ros.pose.symmetry import PLAUSIBLE, alias_plausibility, shared_marks
+from v3reg_ros.pose.verifier import blend
 from v3reg_ros.registration import Reason
 
 
@@ -48,6 +49,21 @@ def best_and_margin(scores: np.ndarray, apart: np.ndarray) -> Features:
     return {"score": best, "margin": np.minimum(best - runners_up, c.LARGEST_MARGIN)}
 
 
+def features_of(scores: np.ndarray, predicted_rmse: np.ndarray) -> Features:
+    """What a confidence weighs of each pose, signed so that more is better. scores: (2, ...) from the verifier."""
+    return {"with_keys": scores[0], "without_keys": scores[1], "precision": -np.log(predicted_rmse)}
+
+
+def alias_of(found: Candidates, index: int, pair: Pair) -> float:
+    """As a feature: from 0, down to -1 for a candidate whose symmetric alias is as good."""
+    return -alias_plausibility(found.T[index], pair, found.shared[index], shared_marks(found.evidence, index))
+
+
+def has_alias(features: Features) -> np.ndarray:
+    """Whether each pose has a symmetric alias that it cannot be told from. No amount of overlap makes up for that."""
+    return features["alias"] < -PLAUSIBLE
+
+
 def confidence_of(features: Features, conditions: Sequence[Linear]) -> np.ndarray:
     """The probability that the best pose is right. With an alias, or a runner-up as good, it is a half at most.
 
@@ -57,31 +73,31 @@ def confidence_of(features: Features, conditions: Sequence[Linear]) -> np.ndarra
     return probability / (1 + (has_alias(features) | (features["margin"] < c.EQUAL_MARGIN)))
 
 
-def judge(found: Candidates, pair: Pair, fitted: Coefficients, min_confidence: float, voxel: float) -> Verdict:
-    """The verdict on a search's candidates, given the preset's voxel."""
-    scores = fitted.final(found.features)
-    order = np.argsort(-scores, kind="stable")
-    features = best_and_margin(scores, apartness(found.T, pair, voxel))
-    features |= {name: values[order[0]] for name, values in found.features.items()}
-    features |= dict.fromkeys(INSPECTION_FEATURES, np.zeros(()))
+def judge(
+    found: Candidates, scores: np.ndarray, pair: Pair, fitted: Coefficients, min_confidence: float, voxel: float
+) -> Verdict:
+    """The verdict on a search's candidates, given the verifier's scores (2, H) and the preset's voxel."""
+    order = np.argsort(-blend(scores), kind="stable")
+    features = best_and_margin(blend(scores), apartness(found.T, pair, voxel)) | {"alias": np.zeros(())}
+    features |= features_of(scores[:, order[0]], found.uncertainty.predicted_rmse[order[0]])
     if confidence_of(features, fitted.confidence) > c.WORTH_INSPECTING:
-        features |= inspect(found, order[0], pair)
+        features["alias"] = np.array(alias_of(found, order[0], pair))
     confidence = float(confidence_of(features, fitted.confidence))
     ambiguous = bool(features["margin"] < c.CLOSE_MARGIN and features["score"] > 0 or has_alias(features))
     least_overlap = 0.0 if pair.kind == "with_image" else c.LEAST_OVERLAP_WITHOUT_IMAGE
-    return _verdict(found, order, pair, fitted, confidence, min_confidence, ambiguous, least_overlap)
+    return _verdict(found, order, fitted, confidence, min_confidence, ambiguous, least_overlap)
 
 
-def judge_tracked(found: Candidates, pair: Pair, fitted: Coefficients, min_confidence: float) -> Verdict:
+def judge_tracked(found: Candidates, scores: np.ndarray, fitted: Coefficients, min_confidence: float) -> Verdict:
     """The verdict on one pose that was refined from a prior."""
-    confidence = float(fitted.tracking.probability(found.features)[0])
-    return _verdict(found, np.arange(1), pair, fitted, confidence, min_confidence, False, c.LEAST_TRACKED_OVERLAP)
+    features = features_of(scores, found.uncertainty.predicted_rmse) | {"overlap": found.viewing.overlap}
+    confidence = float(fitted.tracking.probability(features)[0])
+    return _verdict(found, np.arange(1), fitted, confidence, min_confidence, False, c.LEAST_TRACKED_OVERLAP)
 
 
 def _verdict(
     found: Candidates,
     order: np.ndarray,
-    pair: Pair,
     fitted: Coefficients,
     confidence: float,
     min_confidence: float,
@@ -89,9 +105,8 @@ def _verdict(
     least_overlap: float,
 ) -> Verdict:
     best, uncertainty = order[0], found.uncertainty
-    contact, contradicted = found.evidence.contact[best], contradiction(found.evidence)[best] >= c.CONTRADICTED
-    overlap = float(pair.overlap(contact["touching"]))
-    too_little = contact["touching"] < c.LEAST_AREA or overlap < least_overlap
+    overlap, contradicted = float(found.viewing.overlap[best]), found.evidence.contradiction[best] >= c.CONTRADICTED
+    too_little = found.evidence.touching[best] < c.LEAST_AREA or overlap < least_overlap
     degenerate = uncertainty.weakest[best] < c.LEAST_INFORMATION
     if too_little or degenerate:
         confidence = min(confidence, 0.5)
@@ -108,6 +123,6 @@ def _verdict(
         confidence=confidence,
         reason=next(reason for reason, holds in reasons.items() if holds),
         overlap=overlap,
-        covariance=sized(uncertainty.shape[best], contact["upright"], pair.voxel, fitted.noise.values),
+        covariance=sized(uncertainty.shape, found.viewing, vars(fitted.noise))[best],
         centre=uncertainty.centre[best],
     )

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from v3reg_ros.geometry.vectors import Vector, add, at, cross, dot, put, unit
+from v3reg_ros.geometry.vectors import Vector, add, at, cross, dot, put, rotate, rows_of, unit
 from v3reg_ros.pose.constants import HALF_SUPPORT, MODE_WIDTH, MODES_APART
-from v3reg_ros.runtime.kernels import Doubles, Doubles2, Floats2, inlined, kernel
+from v3reg_ros.runtime.kernels import Doubles, Doubles2, Doubles3, Floats2, inlined, kernel
 
 _SEEDS, _NORMALS, _KEPT = 40, 2500, 5
 _SWAPS = [
@@ -41,6 +41,12 @@ class Directions(NamedTuple):
             axes, support = _shifted(axes, np.ascontiguousarray(some.T), MODE_WIDTH * np.array(widths))
         return _strongest(axes, support)
 
+    @property
+    def down(self) -> np.ndarray:
+        """(3,) the frame's axis that points down if the axes are a camera's, held upright and looking a little down."""
+        along = np.array([0, 1, 0.3]) @ self.frame
+        return self.frame[:, (axis := np.abs(along).argmax())] * np.sign(along[axis])
+
 
 def manhattan_rotations(source: Directions, target: Directions) -> np.ndarray:
     """The 24 rotations (24, 3, 3) that lay the source's Manhattan frame along the target's."""
@@ -53,6 +59,19 @@ def alignment(turned: Vector, axis: Vector, width: float) -> tuple[float, float]
     squared, sharpness = dot(turned, axis) ** 2, 1 / (2 * width**2)
     near = math.exp(-min(squared, 1 - squared) * sharpness)
     return (near, 0.0) if squared > 0.5 else (0.0, near)
+
+
+@kernel
+def aligned(T: Doubles3, ours: Directions, theirs: Directions, width: float) -> np.ndarray:
+    """(2, H) the weight of the directions that each pose makes parallel, and square."""
+    sums = np.zeros((2, len(T)))
+    for h in range(len(T)):
+        for k in range(len(ours.axes)):
+            for m in range(len(theirs.axes)):
+                parallel, square = alignment(rotate(rows_of(T[h]), at(ours.axes, k)), at(theirs.axes, m), width)
+                sums[0, h] += ours.weights[k] * theirs.weights[m] * parallel
+                sums[1, h] += ours.weights[k] * theirs.weights[m] * square
+    return sums
 
 
 @kernel

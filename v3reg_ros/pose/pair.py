@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,31 @@ class Similarity(NamedTuple):
     sharpness: float
 
 
+class Keyed(NamedTuple):
+    """What two points' cosine is weighed against. cosines: (G, G') between places. spread: their standard deviation.
+
+    source_levels: (2, G), target_levels: (2, G') each place's mean and best cosine.
+    """
+
+    source: Description
+    target: Description
+    cosines: Floats2
+    source_levels: Floats2
+    target_levels: Floats2
+    spread: float
+    mean_bias: float
+    sharpness: float
+
+    @classmethod
+    def of(cls, similarity: Similarity) -> Keyed:
+        a, b = similarity.source, similarity.target
+        ours, theirs = (it.keys.take(it.places.row[it.places.centres], 0) for it in (a, b))
+        cosines = ours @ theirs.T
+        levels = (np.array([cosines.mean(axis), cosines.max(axis)]) for axis in (1, 0))
+        bias, sharpness = float(a.bias.mean() + b.bias.mean()), similarity.sharpness
+        return cls(a, b, cosines, next(levels), next(levels), float(cosines[::4, ::4].std()) + 1e-6, bias, sharpness)
+
+
 @dataclass(frozen=True)
 class Pair:
     """first, second: (M, 6) the matched points with normals, best first. scores, patches: (M,).
@@ -77,6 +103,10 @@ class Pair:
         similarity = Similarity(none, blank, blank, 0.0)
         return cls(source, target.as_target, none, none, none[:, 0], indices, np.zeros((0, 4, 4)), indices, similarity)
 
+    @cached_property
+    def keyed(self) -> Keyed | None:
+        return Keyed.of(self.similarity) if len(self.similarity.table) else None
+
     @property
     def voxel(self) -> float:
         """The scale of every tolerance."""
@@ -88,7 +118,7 @@ class Pair:
 
     @property
     def kind(self) -> str:
-        """Which of `KINDS` of evidence there is, and so which coefficients weigh it."""
+        """Which of `KINDS` of evidence there is, and so which coefficients give the confidence."""
         if not (self.source.has_origin and self.target.has_origin):
             return "without_origin"
         return "with_image" if self.source.pictures and self.target.pictures else "without_image"

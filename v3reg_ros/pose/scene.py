@@ -16,21 +16,25 @@ from v3reg_ros.geometry.voxels import EMPTY
 from v3reg_ros.geometry.working_frame import Geometry
 from v3reg_ros.pose.manhattan import Directions
 from v3reg_ros.pose.shading import Picture, Shades, Shading, shade
-from v3reg_ros.runtime.kernels import Floats, Floats2, Ints, inlined
+from v3reg_ros.pose.table import squash
+from v3reg_ros.runtime.kernels import Floats, Floats2, Ints, Ints2, inlined, kernel
 
 _BLUR = 0.4  # of a layer's spacing
 _FEWEST_SEEN = 20
+_BEND_NEIGHBOURS = 8
 
 
 class Layer(NamedTuple):
     """Oriented, shaded points, `spacing` apart. points, normals: (N, 3). upright: (N,) 0 on the ground, 1 elsewhere.
-    parent: (N,) each one's point of the surface. field: empty, except in a target.
+    bend: (N,) from 0 on a plane towards 2. parent: (N,) each one's point of the surface.
+    field: empty, except in a target.
     """
 
     points: Floats2
     normals: Floats2
     shades: Shades
     upright: Floats
+    bend: Floats
     parent: Ints
     spacing: float
     field: NearestField
@@ -73,6 +77,18 @@ def spread(rank: int, count: int, size: int) -> np.uint32:
     return np.uint32((rank + 0.5) * (size / count))
 
 
+@kernel
+def _bends(normals: Floats2, neighbours: Ints2) -> np.ndarray:
+    """(N,) how far each point's normal is from its nearest neighbours'."""
+    bends = np.empty(len(normals), np.float32)
+    for i in range(len(normals)):
+        total = 0.0
+        for k in range(_BEND_NEIGHBOURS):
+            total += 1 - dot(at(normals, i), at(normals, np.uint32(neighbours[i, k])))
+        bends[i] = squash(total / _BEND_NEIGHBOURS, 0.05)
+    return bends
+
+
 @dataclass(frozen=True)
 class Scene:
     """coarse: the surface's points. dense: twice as fine. pictures: none if the cameras see next to nothing of it.
@@ -90,19 +106,21 @@ class Scene:
     @classmethod
     def build(cls, geometry: Geometry, shadings: list[Shading], has_origin: bool) -> Scene:
         surface, views = geometry.surface, list(zip(shadings, geometry.projectors, strict=True))
+        bends = _bends(surface.normals, surface.neighbours.indices)
 
         def layer(points: np.ndarray, parent: np.ndarray, spacing: float) -> Layer:
             normals, ground = surface.normals.take(parent, 0), surface.ground.take(parent)
             shades = shade(points, normals, views, _BLUR * spacing)
             # A road is seen too flat for its markings to be placed, and they repeat.
             shades[np.flatnonzero(ground)] = 0
-            return Layer(points, normals, shades, (~ground).astype(np.float32), parent, spacing, np.zeros(0, np.int32))
+            upright, field = (~ground).astype(np.float32), np.zeros(0, np.int32)
+            return Layer(points, normals, shades, upright, bends.take(parent), parent, spacing, field)
 
         coarse = layer(surface.points, np.arange(len(surface.points)), surface.voxel)
         dense = layer(surface.dense, surface.parent, surface.voxel / 2)
         seen = np.count_nonzero(coarse.shades["centrality"]) >= _FEWEST_SEEN
         pictures, directions = (
-            tuple(Picture(camera, view.grey) for view, camera in views if seen),
+            tuple(view.picture(camera) for view, camera in views if seen),
             Directions.find(surface.normals),
         )
         return cls(coarse, dense, pictures, geometry.ranges.eroded(), has_origin, directions, extent_of(surface.points))
@@ -110,6 +128,10 @@ class Scene:
     @property
     def voxel(self) -> float:
         return self.coarse.spacing
+
+    @cached_property
+    def has_color(self) -> bool:
+        return bool(np.count_nonzero(self.coarse.shades["centrality"]) >= _FEWEST_SEEN)
 
     def area(self, voxel: float) -> float:
         """Its surface, in points `voxel` apart."""

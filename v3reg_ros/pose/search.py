@@ -12,20 +12,18 @@ import numpy as np
 
 import v3reg_ros.pose.constants as c
 from v3reg_ros.config import PoseConfig
-from v3reg_ros.pose.correlation import correlate_patches
-from v3reg_ros.pose.covariance import Uncertainty
-from v3reg_ros.pose.features import Features, evidence_features, inspection_features
+from v3reg_ros.pose.covariance import Uncertainty, Viewing
+from v3reg_ros.pose.evidence import EFFORTS, Evidence, gather, meeting
+from v3reg_ros.pose.free_space import free_directions
 from v3reg_ros.pose.hypotheses import best_distinct, consistent_poses, inliers, signatures
 from v3reg_ros.pose.manhattan import manhattan_rotations
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.refinement import Problem, information, near_overlap, refine
-from v3reg_ros.pose.symmetry import alias_plausibility
-from v3reg_ros.pose.verification import Evidence, free_directions, low_odds, verify
 from v3reg_ros.pose.voting import vote, voters
 from v3reg_ros.runtime.threads import both
 
-# Scores the poses (H, 4, 4) of a step, named as in `calibration.Coefficients`, by their features.
-Ranking = Callable[[str, np.ndarray, Features], np.ndarray]
+# Scores the poses (H, 4, 4) of a step, named as in `EFFORTS`, by the evidence on them.
+Ranking = Callable[[str, np.ndarray, Evidence], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Candidates:
     shared: np.ndarray
     evidence: Evidence
     uncertainty: Uncertainty
-    features: Features
+    viewing: Viewing
 
 
 def propose(pair: Pair, config: PoseConfig) -> np.ndarray:
@@ -61,10 +59,10 @@ def shortlist(
     T: np.ndarray, pair: Pair, rank: Ranking, config: PoseConfig, prior: np.ndarray | None = None
 ) -> np.ndarray:
     """The finalists among proposed poses (H, 4, 4), coarsely refined. A prior competes with them as an equal."""
-    scores = rank("proposed", T, evidence_features(verify(T, pair, dense=False, samples=450, scale=2.0)))
+    scores = rank("proposed", T, gather(T, pair, EFFORTS["proposed"]))
     T = _best(T, scores, pair, 4, config.shortlist)
     T = settle(T if prior is None else np.concatenate([T, prior[None]]), pair, 160, config.coarse_steps)
-    scores = rank("shortlisted", T, evidence_features(verify(T, pair, dense=False, samples=1200, scale=1.3)))
+    scores = rank("shortlisted", T, gather(T, pair, EFFORTS["shortlisted"]))
     return _best(T, scores, pair, 2, config.finalists)
 
 
@@ -79,26 +77,19 @@ def examine(T: np.ndarray, pair: Pair, points: int) -> Candidates:
     problem = Problem.of(pair, pair.source.dense, pair.target.dense)
     shared = near_overlap(T, *problem[:2], 4000, points)
     T = refine(T, problem, shared, 3, 2.5)
-    evidence = verify(T, pair, dense=True, samples=4000, scale=1.0)
+    effort = EFFORTS["final"]
+    found = meeting(T, pair, effort)
     matrices, centres = information(T, problem, shared, np.zeros((len(T), 3)))
     # Two sensors' patterns can only lock on to each other where most of them overlap.
-    suspect = pair.overlap(evidence.contact["touching"]) > c.LOCKING_OVERLAP
+    suspect = (overlap := pair.overlap(found.touching)) > c.LOCKING_OVERLAP
     if suspect.any() and (free := free_directions(T, pair, matrices) * suspect[:, None]).any():
         matrices, centres = information(T, problem, shared, free)
     known = Uncertainty.of(T, matrices, centres, pair.source.extent, pair.voxel)
-    features = evidence_features(evidence) | {
-        "low_odds": low_odds(T, pair),
-        "weakest_log": np.log(known.weakest),
-        "predicted_rmse_log": -np.log(known.predicted_rmse),
-    }
-    return Candidates(T, shared, evidence, known, features)
-
-
-def inspect(found: Candidates, index: int, pair: Pair) -> Features:
-    """What a closer look at one candidate adds: patch correlation, and its symmetric aliases."""
-    T, shared = found.T[index], found.shared[index]
-    patches, alias = both(lambda: correlate_patches(T, pair, shared), lambda: alias_plausibility(T, pair, shared))
-    return inspection_features(*patches, alias)
+    ranges = np.linalg.norm([centres, centres - T[:, :3, 3]], axis=2)
+    # A guessed position may be the middle of a large map.
+    distance = ranges.min(0) if pair.kind == "without_origin" else ranges.max(0)
+    viewing = Viewing(found.upright, np.full(len(T), pair.voxel), distance, overlap)
+    return Candidates(T, shared, gather(T, pair, effort, found, known), known, viewing)
 
 
 def _voted(pair: Pair, rotations: np.ndarray, cell: float, count: int) -> np.ndarray:

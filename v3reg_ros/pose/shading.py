@@ -9,14 +9,14 @@ from typing import Annotated, NamedTuple
 import cv2
 import numpy as np
 
-from v3reg_ros.geometry.projection import Projector, corners, locate, projected
+from v3reg_ros.geometry.projection import Projector, corners, projected
 from v3reg_ros.geometry.vectors import Vector, add, at, clamp, cross, dot, norm, put, rows_of, scale, sub
 from v3reg_ros.runtime.kernels import Doubles2, Floats, Floats2, Ints2, inlined, kernel
 
 _PIXELS, _COLOR_PIXELS = 110_000, 5000
 # Averaging all the pixels of a larger image would cost more than the rest of tracking.
 _LARGE_IMAGE = 1_500_000
-_OCTAVES = 6
+_OCTAVES, _KEPT_OCTAVES = 6, 4
 _SURROUND = 1.5  # octaves
 # The offset keeps noise in the dark from passing for texture.
 _LOGARITHM = np.log(np.arange(256, dtype=np.float32) + 20)
@@ -39,14 +39,11 @@ def shows_anything(image: np.ndarray) -> bool:
 
 
 class Picture(NamedTuple):
-    """What is kept of an image. grey: (H, W) log brightness."""
+    """What is kept of an image. grey: (P,) log brightness in its first octaves. levels: as in `Shading`."""
 
     camera: Projector
-    grey: np.ndarray
-
-    def brightness(self, points: np.ndarray) -> np.ndarray:
-        """(N,) at points (N, 3)."""
-        return _sampled(self.grey, self.camera.matrix, points)
+    grey: Floats
+    levels: Ints2
 
 
 class Shading(NamedTuple):
@@ -75,10 +72,8 @@ class Shading(NamedTuple):
             _with_slopes(level, pyramid, start)
         return pyramid
 
-    @property
-    def grey(self) -> np.ndarray:
-        _, height, width = self.levels[0]
-        return self.pixels[: height * width, 0].reshape(height, width).copy()
+    def picture(self, camera: Projector) -> Picture:
+        return Picture(camera, self.pixels[: self.levels[_KEPT_OCTAVES, 0], 0].copy(), self.levels[:_KEPT_OCTAVES])
 
 
 def shade(points: np.ndarray, normals: np.ndarray, views: list[tuple[Shading, Projector]], blur: float) -> np.ndarray:
@@ -141,17 +136,6 @@ def _with_slopes(level: Floats2, pyramid: Shading, start: int) -> None:
         for u in range(width):
             left, right = own[np.uint32(max(u - 1, 0))], own[np.uint32(min(u + 1, width - 1))]
             pixels[u, 0], pixels[u, 1], pixels[u, 2] = own[u], (right - left) * across, (below[u] - above[u]) * down
-
-
-@kernel
-def _sampled(grey: Floats2, matrix: Doubles2, points: Floats2) -> np.ndarray:
-    values, rows, flat = np.zeros(len(points), np.float32), rows_of(matrix), grey.ravel()
-    for i in range(len(points)):
-        x, y, _ = locate(rows, at(points, i))
-        indices, weights = corners(x, y, grey.shape[0], grey.shape[1])
-        for corner in range(4):
-            values[i] += flat[np.uint32(indices[corner])] * weights[corner]
-    return values
 
 
 def _shrunk(image: np.ndarray, pixels: int) -> np.ndarray:

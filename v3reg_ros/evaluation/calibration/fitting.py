@@ -1,157 +1,137 @@
-"""Coefficients from records, by maximum likelihood."""
+"""The few numbers of the confidence and the covariance, by maximum likelihood."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
-import torch
 from scipy.optimize import minimize
+from scipy.special import expit, log_expit
 from scipy.stats import chi2
-from torch import Tensor
 
-from v3reg_ros.evaluation.calibration.records import Records, step_of
+from v3reg_ros.evaluation.calibration.learning import scores_of
+from v3reg_ros.evaluation.calibration.records import SLID, TRUE, Records
 from v3reg_ros.evaluation.metrics import DOUBT
-from v3reg_ros.pose.calibration import Linear, Noise
-from v3reg_ros.pose.covariance import sized
-from v3reg_ros.pose.features import INSPECTION_FEATURES, SEARCH_FEATURES, Features, has_alias
-from v3reg_ros.pose.judgement import best_and_margin
+from v3reg_ros.pose.calibration import Features, Linear, Noise
+from v3reg_ros.pose.constants import LEAST_AREA, LEAST_INFORMATION, LEAST_OVERLAP_WITHOUT_IMAGE, LEAST_TRACKED_OVERLAP
+from v3reg_ros.pose.covariance import Viewing, sized
+from v3reg_ros.pose.judgement import best_and_margin, features_of, has_alias
+from v3reg_ros.pose.pair import KINDS
+from v3reg_ros.pose.verifier import Verifier, blend
 
-# How much larger than right an error may be at each step, for refinement still to mend it.
-_MENDABLE = {"proposed": 1.75, "shortlisted": 1.25, "final": 1.0}
-# The features of each condition: that the frames show one place, and that they leave no other pose in it.
-_CONDITIONS = (
-    (
-        "score",
-        "low_odds",
-        "violation_root",
-        "same_texture_log",
-        "luminance_share",
-        "chroma_share",
-        "same_patches_log",
-        "other_patches_share",
-    ),
-    ("margin", "predicted_rmse_log", "same_patches_log", "alias"),
+# Where a fit starts, and stays without examples. The conditions: that the pose fits, and that it leaves no other.
+CONFIDENCE = (
+    Linear(weights={"with_keys": 0.4, "without_keys": 0.3}, bias=0.0),
+    Linear(weights={"margin": 0.6, "precision": 0.0, "alias": 0.5}, bias=1.0),
 )
-_PENALTY, _BIAS_SHARE = 1.5, 0.05
-_FEWEST_EXAMPLES = 20
+TRACKING = Linear(weights={"without_keys": 0.7, "precision": 0.0, "overlap": 0.0}, bias=0.0)
+NOISE = Noise(scale=0.1, shrink=0.5, translation=0.01, rotation=5e-4, warp=1e-3, shift=2e-3, turn=3e-3, fade=1.5)
+_NOISE_BOUNDS = [(1e-4, 100), (0.3, 1), (2e-3, 1), (3e-4, 0.05), (2e-4, 0.05), (3e-4, 0.05), (3e-4, 0.05), (1, 3)]
+_SENSOR_TERMS = ("warp", "shift", "turn")
+_BIAS_SHARE = 0.05
 _TAILS = 5.0  # degrees of freedom
 ELLIPSOID = float(chi2.ppf(0.95, 6))
 
 
-def fit_ranking(records: Records, step: str) -> Linear:
-    """Scores whose softmax favours a right pose. At the final step, a score of 0 stands for "none of these"."""
-    features, excess = step_of(records, step)
-    features = {name: values for name, values in features.items() if name not in INSPECTION_FEATURES}
-    right = torch.tensor(excess < _MENDABLE[step])
-    counted = right | torch.tensor(excess > DOUBT * _MENDABLE[step])
-    none_right = ~right.any(1, keepdim=True)
-
-    def loss(scores: Tensor) -> Tensor:
-        nothing = torch.where(none_right | (step == "final"), 0.0, -1e4)
-        scores = torch.cat([scores.masked_fill(~(counted & (~none_right | (step == "final"))), -1e4), nothing], 1)
-        return (scores.logsumexp(1) - scores.masked_fill(~torch.cat([right, none_right], 1), -1e4).logsumexp(1)).sum()
-
-    return _fit_linear([features], counted, loss)[0]
-
-
-def winners(records: Records, final: Linear) -> tuple[Features, np.ndarray, np.ndarray]:
-    """For each pair: the features of its best pose, that pose's excess, and its index."""
-    features, excess = step_of(records, "final")
-    scores = np.where(np.isnan(excess), -np.inf, final(features))
-    best = np.arange(len(scores)), scores.argmax(1)
-    own = {name: values[best] for name, values in features.items()}
-    return own | best_and_margin(scores, np.nan_to_num(records["pose/apart"])), excess[best], best[1]
-
-
-def fit_confidence(records: Records, final: Linear) -> tuple[Linear, ...]:
-    features, excess, _ = winners(records, final)
-    conditions = [{name: features[name] for name in names} for names in _CONDITIONS]
-    return _fit_logistic(conditions, np.where(has_alias(features), np.nan, excess))
-
-
-def fit_tracking(records: Records) -> Linear:
-    """Every finalist counts, so the wrong poses are the most convincing ones that a search can find.
-
-    Those with a symmetric alias are left out, because a prior tells aliases apart.
-    """
-    features, excess = step_of(records, "final")
-    excess = np.where(has_alias(features), np.nan, excess)
-    kept = {
-        name: values for name, values in features.items() if not name.startswith(SEARCH_FEATURES + INSPECTION_FEATURES)
+def outcomes(lists: Records, verifier: Verifier) -> Records:
+    """From final lists: each pair's best pose with its features, and under "tracked/" all poses but the true one."""
+    scores, excess, viewing = scores_of(verifier, lists), lists["excess"], Viewing(*np.moveaxis(lists["viewing"], 2, 0))
+    ranking = np.where(np.isnan(excess), -np.inf, blend(scores))[:, :SLID]
+    best, rmse = (np.arange(len(excess)), ranking.argmax(1)), np.maximum(lists["predicted_rmse"], 1e-9)
+    guarded = (lists["touching"] < LEAST_AREA) | (lists["weakest"] < LEAST_INFORMATION)
+    least_overlap = (lists["kind"] != KINDS.index("with_image"))[:, None] * LEAST_OVERLAP_WITHOUT_IMAGE
+    each = features_of(scores, rmse) | {"guarded": guarded | (viewing.overlap < least_overlap)}
+    each |= {name: lists[name] for name in ("excess", "alias", "twist", "error_shape", "viewing")}
+    # A prior tells aliases apart.
+    unfit = guarded | has_alias(lists) | (viewing.overlap < LEAST_TRACKED_OVERLAP)
+    tracked = features_of(scores[[2, 2]], rmse) | {
+        "overlap": viewing.overlap,
+        "excess": np.where(unfit, np.nan, excess),
     }
-    return _fit_logistic([kept], excess)[0]
+    return {
+        **{name: values[best] for name, values in each.items()},
+        **best_and_margin(ranking, lists["apart"][:, :SLID, :SLID]),
+        **{name: lists[name] for name in ("kind", "stranger")},
+        **{f"tracked/{name}": values[:, :TRUE] for name, values in tracked.items()},
+    }
 
 
-def mahalanobis(records: Records, best: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's squared Mahalanobis error at its pose `best`, and the log determinant of the covariance."""
-    shape, area, twist = (records[f"pose/{name}"][range(len(best)), best] for name in ("shape", "area", "twist"))
-    covariance = sized(shape, area, records["pair/voxel"][:, 0], noise)
-    return (twist * np.linalg.solve(covariance, twist[..., None])[..., 0]).sum(1), np.linalg.slogdet(covariance)[1]
+def fit_confidence(found: Records, prior: tuple[Linear, ...] = CONFIDENCE, pull: float = 5.0) -> tuple[Linear, ...]:
+    """From `outcomes`. Poses that a guard refuses anyway do not count."""
+    return _fit_logistic(found, np.where(has_alias(found) | found["guarded"], np.nan, found["excess"]), prior, pull)
 
 
-def fit_noise(records: Records, best: np.ndarray) -> Noise:
-    """The shape that Student's t finds likeliest, grown until 95% of the errors are inside the 95% ellipsoid."""
+def fit_tracking(found: Records) -> Linear:
+    """Every finalist counts, so the wrong poses are the most convincing ones that a search can find."""
+    features = {name: found[f"tracked/{name}"].ravel() for name in (*TRACKING.weights, "excess")}
+    return _fit_logistic(features, features["excess"], (TRACKING,), 5.0)[0]
+
+
+def covariances(found: Records, noise: Noise) -> np.ndarray:
+    return sized(found["error_shape"], Viewing(*found["viewing"].T), vars(noise))
+
+
+def mahalanobis(found: Records, noise: Noise) -> np.ndarray:
+    """Each best pose's squared Mahalanobis error."""
+    return (found["twist"] * np.linalg.solve(covariances(found, noise), found["twist"][..., None])[..., 0]).sum(1)
+
+
+def fit_noise(found: Records) -> Noise:
+    """The terms that Student's t finds likeliest, grown until 95% of the errors are inside the 95% ellipsoid."""
+
+    def noise_of(logs: np.ndarray) -> Noise:
+        return Noise(**dict(zip(Noise.model_fields, np.exp(logs).tolist(), strict=True)))
 
     def loss(logs: np.ndarray) -> float:
-        squares, volume = mahalanobis(records, best, np.exp(logs))
-        return (volume + (_TAILS + 6) * np.log1p(squares / _TAILS)).mean()
+        volume = np.linalg.slogdet(covariances(found, noise_of(logs)))[1]
+        return (volume + (_TAILS + 6) * np.log1p(mahalanobis(found, noise_of(logs)) / _TAILS)).mean()
 
-    noise = np.exp(minimize(loss, np.log([1.0, 0.5, 0.03, 0.002]), bounds=[(-9, 5), (-5, 0), (-6, 0), (-8, -3)]).x)
-    growth = np.quantile(mahalanobis(records, best, noise)[0], 0.95) / ELLIPSOID
-    return Noise(
-        **dict(zip(Noise.model_fields, map(_rounded, noise * growth ** np.array([1, 0, 0.5, 0.5])), strict=True))
-    )
-
-
-def _fit_logistic(conditions: list[Features], excess: np.ndarray) -> tuple[Linear, ...]:
-    """A pose is right with the product of its conditions' probabilities. Too few examples leave each at a half."""
-    is_right, counted = torch.tensor(excess < 1), torch.tensor((excess < 1) | (excess > DOUBT))
-    if counted.sum() < _FEWEST_EXAMPLES:
-        return tuple(Linear(weights=dict.fromkeys(features, 0.0)) for features in conditions)
-
-    def loss(*scores: Tensor) -> Tensor:
-        right = torch.nn.functional.logsigmoid(torch.stack(scores)[:, counted]).sum(0)
-        return -torch.where(is_right[counted], right, (1e-12 - right.expm1()).log()).sum()
-
-    return _fit_linear(conditions, counted, loss)
+    start, bounds = np.log(list(vars(NOISE).values())), np.log(_NOISE_BOUNDS)
+    noise = noise_of(minimize(loss, start, bounds=bounds, options={"ftol": 1e-5}).x)
+    growth = float(np.quantile(mahalanobis(found, noise), 0.95)) / ELLIPSOID
+    grown = _grown(noise, ("translation", "rotation", *_SENSOR_TERMS), growth**0.5)
+    return _grown(grown, ("scale",), growth)
 
 
-def _fit_linear(groups: list[Features], counted: Tensor, loss: Callable[..., Tensor]) -> tuple[Linear, ...]:
-    """For each group of features, the bias and the weights, none negative, whose scores have the least loss.
+def fit_sensor(scenes: list[Records], noise: Noise, share: float = 0.93) -> Noise:
+    """With the sensor's own terms grown by one factor, until a share of the real scenes' errors is inside."""
+    for factor in np.geomspace(1, 30, 70):
+        grown = _grown(noise, _SENSOR_TERMS, factor)
+        if not scenes or np.mean([(mahalanobis(it, grown) < ELLIPSOID).mean() for it in scenes]) >= share:
+            break
+    return grown
 
-    There is a ridge on the standardised weights. A weak one on the bias keeps a condition from always holding.
+
+def _grown(noise: Noise, names: tuple[str, ...], factor: float) -> Noise:
+    return Noise(**{name: _rounded(value * factor if name in names else value) for name, value in vars(noise).items()})
+
+
+def _fit_logistic(features: Features, excess: np.ndarray, prior: tuple[Linear, ...], pull: float) -> tuple[Linear, ...]:
+    """A pose is right with the product of its conditions' probabilities.
+
+    No weight is negative, so a scene unlike these cannot turn a contradiction into support. A ridge pulls towards
+    the prior.
     """
-    tables = [torch.tensor(np.stack(list(features.values()), axis=-1)) for features in groups]
-    means, spreads = [it[counted].mean(0) for it in tables], [it[counted].std(0) + 1e-3 for it in tables]
-    tables = [(table - mean) / spread for table, mean, spread in zip(tables, means, spreads, strict=True)]
-    sizes = [len(features) + 1 for features in groups]
+    counted = (excess < 1) | (excess > DOUBT)
+    right = excess[counted] < 1
+    tables = [np.stack([*(features[name][counted] for name in it.weights), right * 0 + 1.0], 1) for it in prior]
+    start = np.concatenate([[*it.weights.values(), it.bias] for it in prior])
+    ends = np.cumsum([table.shape[1] for table in tables])
+    is_bias = np.isin(np.arange(len(start)), ends - 1)
+    ridge = pull * np.where(is_bias, _BIAS_SHARE, 1)
 
-    def total(parameters: Tensor) -> Tensor:
-        parts = parameters.split(sizes)
-        scores = (table @ part[1:] + part[0] for table, part in zip(tables, parts, strict=True))
-        return loss(*scores) + _PENALTY / 2 * sum(
-            part[1:].square().sum() + _BIAS_SHARE * part[0] ** 2 for part in parts
-        )
+    def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+        scores = [table @ part for table, part in zip(tables, np.split(values, ends[:-1]), strict=True)]
+        log_right = np.sum(log_expit(scores), axis=0)
+        wrong = 1e-12 - np.expm1(log_right)
+        slope = np.where(right, -1, np.exp(log_right) / wrong)
+        gradient = np.concatenate([slope * expit(-score) @ table for score, table in zip(scores, tables, strict=True)])
+        total = -np.where(right, log_right, np.log(wrong)).sum()
+        return total + ridge @ (values - start) ** 2 / 2, gradient + ridge * (values - start)
 
-    bounds = [(0 if index else None, None) for size in sizes for index in range(size)]
-    models, fitted = [], _minimise(total, np.zeros(sum(sizes)), bounds).split(sizes)
-    for features, part, mean, spread in zip(groups, fitted, means, spreads, strict=True):
-        weights = part[1:] / spread
-        kept = {name: _rounded(weight) for name, weight in zip(features, weights.tolist(), strict=True) if weight > 0}
-        models.append(
-            Linear(weights=kept or dict.fromkeys(features, 0.0), bias=_rounded(float(part[0] - weights @ mean)))
-        )
-    return tuple(models)
-
-
-def _minimise(loss: Callable[[Tensor], Tensor], start: np.ndarray, bounds: list) -> Tensor:
-    def with_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
-        gradient, value = torch.func.grad_and_value(loss)(torch.tensor(values))
-        return float(value), gradient.numpy()
-
-    with torch.enable_grad():
-        return torch.tensor(minimize(with_gradient, start, jac=True, bounds=bounds, options={"ftol": 1e-7}).x)
+    fitted = minimize(loss, start, jac=True, bounds=[(None if bias else 0, None) for bias in is_bias]).x
+    return tuple(
+        Linear(weights=dict(zip(it.weights, map(_rounded, part), strict=False)), bias=_rounded(part[-1]))
+        for it, part in zip(prior, np.split(fitted, ends[:-1]), strict=True)
+    )
 
 
 def _rounded(value: float) -> float:

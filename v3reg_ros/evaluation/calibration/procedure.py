@@ -1,107 +1,116 @@
-"""Which scenes fit which coefficients, and how each scene fares when it is left out."""
+"""Which records fit what, and how each scene fares when it is left out."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from v3reg_ros.evaluation.calibration import fitting
-from v3reg_ros.evaluation.calibration.records import Records, join, select
+from v3reg_ros.evaluation.calibration.learning import train
+from v3reg_ros.evaluation.calibration.records import Records, join, record, select, step_of
+from v3reg_ros.evaluation.calibration.trials import Trial
 from v3reg_ros.evaluation.metrics import DOUBT
 from v3reg_ros.evaluation.rates import Rate
-from v3reg_ros.pose.calibration import Coefficients, Linear, Noise
+from v3reg_ros.model.weights import digest_of
+from v3reg_ros.pose.calibration import Calibration, Coefficients
 from v3reg_ros.pose.judgement import confidence_of
 from v3reg_ros.pose.pair import KINDS
+from v3reg_ros.pose.verifier import Verifier
+from v3reg_ros.registrar import Registrar
 
 _FEWEST_PAIRS = 20
+_LIKELY = 0.7
+# A refit sees one place and no other, so it keeps this much closer to where it starts.
+_REFIT_PULL = 60.0
+
+
+def refit(registrar: Registrar, trial: Trial) -> Calibration:
+    """A calibration for the registrar's network, with the confidence fitted to one posed recording's pairs.
+
+    It takes a search of each pair, and keeps the registrar's verifiers and covariance. `Calibration.save` writes it.
+    """
+    start, lists = registrar.estimator.calibration, step_of(record(registrar, trial), "final")
+    if not lists:
+        raise ValueError("no pair has points enough to fit on: give other frames")
+    found, coefficients = fitting.outcomes(lists, start.verifiers["final"]), dict(start.coefficients)
+    for index, kind in enumerate(KINDS):
+        if (own := found["kind"] == index).any():
+            confidence = fitting.fit_confidence(select(found, own), coefficients[kind].confidence, _REFIT_PULL)
+            coefficients[kind] = coefficients[kind].model_copy(update={"confidence": confidence})
+    return replace(start, coefficients=coefficients, weights=digest_of(registrar.network))
+
+
+def train_verifiers(
+    start: Calibration, parts: list[Records], epochs: float, device: torch.device
+) -> dict[str, Verifier]:
+    verifiers = dict(start.verifiers)
+    for step, verifier in verifiers.items():
+        if epochs and (lists := join(step_of(part, step) for part in parts)):
+            verifiers[step] = train(verifier, step, lists, epochs, device)
+    return verifiers
 
 
 @dataclass(frozen=True)
-class Scenes:
-    """Records by the scene's name. Generated scenes have exact truth, and alone fit the covariance.
+class Outcomes:
+    """`fitting.outcomes` of pairs that no verifier learned from. They fit the confidence and the covariance.
 
-    The rankings are fitted on generated and training scenes. Checking scenes fit only the confidence's few numbers.
+    generated: with exact truth, and pairs of different real rooms. checking: real scenes, by name.
     """
 
-    generated: dict[str, Records]
-    training: dict[str, Records]
+    generated: Records
     checking: dict[str, Records]
 
-    def of_kind(self, kind: str) -> Scenes:
-        def pick(scenes: dict[str, Records]) -> dict[str, Records]:
-            picked = {name: select(it, it["pair/kind"][:, 0] == KINDS.index(kind)) for name, it in scenes.items() if it}
-            return {name: it for name, it in picked.items() if len(it["pair/voxel"])}
+    def of_kind(self, kind: str) -> Outcomes:
+        def pick(found: Records) -> Records:
+            return select(found, found["kind"] == KINDS.index(kind))
 
-        return Scenes(pick(self.generated), pick(self.training), pick(self.checking))
+        return Outcomes(pick(self.generated), {name: pick(it) for name, it in self.checking.items()})
 
-    def without(self, names: list[str]) -> Scenes:
-        return Scenes(*({key: it for key, it in group.items() if key not in names} for group in vars(self).values()))
+    def fit(self, start: Coefficients) -> Coefficients:
+        """What has too few examples stays as it was."""
+        everything = join([self.generated, *self.checking.values()])
+        if len(everything["excess"]) < _FEWEST_PAIRS:
+            return start
+        confidence = fitting.fit_confidence(everything)
 
+        def likely(found: Records) -> Records:
+            sure = (confidence_of(found, confidence) > _LIKELY) & ~found["guarded"]
+            return select(found, sure & (found["excess"] < DOUBT))
 
-def fit(scenes: Scenes, min_confidence: float) -> Coefficients:
-    if sum(len(records["pair/voxel"]) for records in scenes.generated.values()) < _FEWEST_PAIRS:
-        raise ValueError(f"there are under {_FEWEST_PAIRS} generated pairs to fit on: ask for more scenes")
-    ranked, judge = join((scenes.generated | scenes.training).values()), _Judge.fit(scenes, min_confidence)
-    return Coefficients(
-        proposed=fitting.fit_ranking(ranked, "proposed"),
-        shortlisted=fitting.fit_ranking(ranked, "shortlisted"),
-        final=judge.final,
-        confidence=judge.confidence,
-        tracking=fitting.fit_tracking(ranked),
-        noise=judge.noise,
-    )
+        noise = start.noise
+        if len((exact := likely(self.generated))["excess"]) >= _FEWEST_PAIRS:
+            real = [it for it in map(likely, self.checking.values()) if len(it["excess"]) >= _FEWEST_PAIRS]
+            noise = fitting.fit_sensor(real, fitting.fit_noise(exact))
+        return Coefficients(confidence=confidence, tracking=fitting.fit_tracking(everything), noise=noise)
 
-
-def left_out(scenes: Scenes, min_confidence: float) -> dict[str, dict[str, Rate]]:
-    """Each real scene's rates under a final ranking, a confidence and a covariance fitted without it.
-
-    The generated scenes are one row: each half is judged by a fit without that half.
-    """
-    everything, generated = scenes.generated | scenes.training | scenes.checking, list(scenes.generated)
-    folds = {name: [[name]] for name in scenes.training | scenes.checking} | {
-        "generated": [generated[::2], generated[1::2]]
-    }
-    rows = {}
-    for row, parts in folds.items():
-        outcomes = [
-            _Judge.fit(scenes.without(names), min_confidence).weigh(join(map(everything.__getitem__, names)))
-            for names in parts
-        ]
-        confidence, excess, squares = (np.concatenate(column) for column in zip(*outcomes, strict=True))
-        accepted, right = confidence >= min_confidence, excess < 1
-        rows[row] = {
-            "recall": Rate.of(right),
-            "precision": Rate.of(right[accepted & (right | (excess > DOUBT))]),
-            "kept": Rate.of(accepted[right]),
-            "covered": Rate.of(squares[accepted] < fitting.ELLIPSOID),
+    def left_out(self, start: Coefficients, min_confidence: float) -> dict[str, dict[str, Rate]]:
+        """Each real scene's rates under a fit without it. Each half of the generated pairs is judged by the other."""
+        half = len(self.generated["excess"]) // 2
+        first, second = select(self.generated, slice(half)), select(self.generated, slice(half, None))
+        folds = {
+            name: [(replace(self, checking={key: it for key, it in self.checking.items() if key != name}), found)]
+            for name, found in self.checking.items()
         }
-    return rows
+        folds["generated"] = [(replace(self, generated=a), b) for a, b in ((first, second), (second, first))]
+        return {
+            name: _rates(join(judged(found, rest.fit(start), min_confidence) for rest, found in parts))
+            for name, parts in folds.items()
+        }
 
 
-@dataclass(frozen=True)
-class _Judge:
-    final: Linear
-    confidence: tuple[Linear, ...]
-    noise: Noise
+def judged(found: Records, fitted: Coefficients, min_confidence: float) -> Records:
+    """Outcomes, with whether each is accepted and whether its error is inside the 95% ellipsoid."""
+    accepted = (confidence_of(found, fitted.confidence) >= min_confidence) & ~found["guarded"]
+    return found | {"accepted": accepted, "covered": fitting.mahalanobis(found, fitted.noise) < fitting.ELLIPSOID}
 
-    @classmethod
-    def fit(cls, scenes: Scenes, min_confidence: float) -> _Judge:
-        exact, ranked = join(scenes.generated.values()), scenes.generated | scenes.training
-        final = fitting.fit_ranking(join(ranked.values()), "final")
-        confidence = fitting.fit_confidence(join((ranked | scenes.checking).values()), final)
-        features, excess, best = fitting.winners(exact, final)
-        belief = confidence_of(features, confidence) * (excess < 1)
-        # Where hardly any pose is accepted, the most confident right ones stand in.
-        count = max(int((belief >= min_confidence).sum()), min(_FEWEST_PAIRS, int((excess < 1).sum())), 1)
-        accepted = np.argsort(-belief)[:count]
-        return cls(final, confidence, fitting.fit_noise(select(exact, accepted), best[accepted]))
 
-    def weigh(self, records: Records) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each pair's confidence, excess and squared Mahalanobis error."""
-        features, excess, best = fitting.winners(records, self.final)
-        return (
-            confidence_of(features, self.confidence),
-            excess,
-            fitting.mahalanobis(records, best, self.noise.values)[0],
-        )
+def _rates(found: Records) -> dict[str, Rate]:
+    accepted, right, stranger = found["accepted"], found["excess"] < 1, found["stranger"] > 0
+    return {
+        "Recall": Rate.of(right[~stranger]),
+        "Precision": Rate.of(right[accepted & (right | (found["excess"] > DOUBT))]),
+        "Kept": Rate.of(accepted[right]),
+        "In the 95% ellipsoid": Rate.of(found["covered"][accepted & (found["excess"] < DOUBT)]),
+    }
