@@ -25,14 +25,15 @@ PROMISING = 0.03  # confidence from which a rejected pose is worth a rematch
 WORTH_INSPECTING = 0.1  # and from which it is worth a search for aliases
 
 # Refining
-FACING = 0.7  # cosine between the normals of a point and its partner
+FACING = 0.4  # cosine between the normals of a point and its partner
 GAP_NOISE = 0.25
-INTENSITY_NOISE = 0.05  # log brightness
+# Log brightness. Colour sits off depth, so its errors do not average out, and it weighs less than its spread would say.
+INTENSITY_SPREAD, INTENSITY_NOISE = 0.05, 0.06
 DIRECTION_NOISE = 0.035  # radians
 DIRECTION_WEIGHT = 40.0  # for each point
 SQUARE_WEIGHT = 0.2  # things stand square to each other less reliably than parallel
-LAST_SCALE = 1.5  # residuals fade from this many times their noise, so that a person walking through has no pull
-DAMPING, DAMPING_LEVER = 0.3, 5.0  # keeps a free direction still; a turn is weighed against a shift at this distance
+LAST_SCALE = 1.3  # residuals fade from this many times their noise, so that a person walking through has no pull
+DAMPING, DAMPING_LEVER = 3.0, 5.0  # keeps a free direction still; a turn is weighed against a shift at this distance
 SETTLED, SETTLED_LEVER = 0.05, 20.0  # a step this small ends a refinement
 DENSE_POINTS = 2400  # for all finalists together
 

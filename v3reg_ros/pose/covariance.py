@@ -35,9 +35,11 @@ class Uncertainty:
     def of(
         cls, T: np.ndarray, information: np.ndarray, centre: np.ndarray, extent: np.ndarray, voxel: float
     ) -> Uncertainty:
-        """T: (H, 4, 4). information: (H, 6, 6). extent: (4, 4) of the source's points."""
+        """T: (H, 4, 4). information: (parts, H, 6, 6). extent: (4, 4) of the source's points."""
         units = np.array([voxel] * 3 + [1 / _LEVER] * 3)
+        # Where colour sits off depth, slopes disagree and give less than no information. That takes none from shape.
         strengths, axes = np.linalg.eigh(information * units * units[:, None])
+        strengths, axes = np.linalg.eigh((axes * strengths.clip(0)[..., None, :] @ axes.swapaxes(2, 3)).sum(0))
         strengths, axes = np.maximum(strengths, _LEAST), axes * units[:, None]
         shape = axes / strengths[:, None] @ axes.swapaxes(1, 2)
         # A twist turns the points' three main axes, and both turns and shifts their mean.

@@ -33,6 +33,8 @@ from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.scene import Layer, fill_sample, meet, spread
 from v3reg_ros.runtime.kernels import Doubles2, Doubles3, Ints2, inlined, kernel
 
+_SHAPE, _INTENSITY, _WHOLE = range(3)
+
 
 class Problem(NamedTuple):
     """A layer of each frame, and their planes' directions."""
@@ -72,7 +74,7 @@ def refine(start: Doubles3, problem: Problem, chosen: Ints2, steps: int, first_s
     for h in range(len(T)):
         for step in range(steps):
             kernel_scale = first_scale + (c.LAST_SCALE - first_scale) * step / max(1, steps - 1)
-            centre = _linearise(system, T[h], problem, chosen[h], kernel_scale, False, (0.0, 0.0, 0.0), work)
+            centre = _linearise(system, T[h], problem, chosen[h], kernel_scale, _WHOLE, (0.0, 0.0, 0.0), work)
             for i in range(3):
                 system[i, i] += c.DAMPING / problem.voxel**2
                 system[i + 3, i + 3] += c.DAMPING * c.DAMPING_LEVER**2
@@ -85,17 +87,20 @@ def refine(start: Doubles3, problem: Problem, chosen: Ints2, steps: int, first_s
 
 @kernel
 def information(T: Doubles3, problem: Problem, chosen: Ints2, free: Doubles2) -> tuple[np.ndarray, np.ndarray]:
-    """What an average point of each overlap says about its pose (H, 6, 6), and the overlaps' centres (H, 3).
+    """What an average point of each overlap says about its pose (2, H, 6, 6), by its shape and by its intensity.
 
+    Also the overlaps' centres (H, 3).
     free: (H, 3) a direction in which the normals are not to be believed, or zero.
     """
-    matrices, centres, system, n = np.empty((len(T), 6, 6)), np.empty((len(T), 3)), np.empty((6, 7)), chosen.shape[1]
+    matrices, centres = np.empty((2, len(T), 6, 6)), np.empty((len(T), 3))
+    system, n = np.empty((6, 7)), chosen.shape[1]
     work = _Work(np.empty((3, n), np.float32), np.empty((2, n), np.uint32), np.empty((2, 7, 2 * n), np.float32))
     for h in range(len(T)):
-        put(centres[h], _linearise(system, T[h], problem, chosen[h], c.LAST_SCALE, True, at(free, h), work))
-        for i in range(6):
-            for j in range(6):
-                matrices[h, i, j] = (system[i, j] + system[j, i]) / (2 * n)
+        for part in range(2):
+            put(centres[h], _linearise(system, T[h], problem, chosen[h], c.LAST_SCALE, part, at(free, h), work))
+            for i in range(6):
+                for j in range(6):
+                    matrices[part, h, i, j] = (system[i, j] + system[j, i]) / (2 * n)
     return matrices, centres
 
 
@@ -114,15 +119,16 @@ def _linearise(
     problem: Problem,
     chosen: np.ndarray,
     kernel_scale: float,
-    crossed: bool,
+    part: int,
     free: Vector,
     work: _Work,
 ) -> Vector:
     """Set the system (6, 7) to J^T W [J r], and return the centre of its twist.
 
-    crossed: each frame supplies one of the two Jacobians. Noise in normals and gradients would pass for information
-    along a blank wall, but it is independent in the two frames, and so cancels.
+    part: with `_SHAPE` or `_INTENSITY` alone, each frame supplies one of the two Jacobians. Noise in normals and
+    gradients would pass for information along a blank wall, but it is independent in the two frames, and so cancels.
     """
+    crossed = part != _WHOLE
     a, b, rows, met, J = problem.source, problem.target, rows_of(T), work.met, work.J
     for k in range(len(chosen)):
         work.sample[0, k], work.sample[1, k], work.sample[2, k] = at(a.points, np.uint32(chosen[k]))
@@ -141,19 +147,21 @@ def _linearise(
         near = _cauchy(gap / (noise * kernel_scale))
         believed = sub(own, scale(free, dot(own, free))), sub(other, scale(free, dot(other, free)))
         _put_rows(J, used, believed[0], believed[1], crossed, lever, gap, (near / noise) ** 2)
+        used += part != _INTENSITY
         own, other = rotate(rows, vector(a.shades[i].gradient)), vector(b.shades[j].gradient)
         change = dot(add(own, other), offset) / 2 + b.shades[j].intensity - a.shades[i].intensity
         # A point that is off the surface has no say on intensity either.
-        weight = near * (_cauchy(change / (c.INTENSITY_NOISE * kernel_scale)) / c.INTENSITY_NOISE) ** 2
-        _put_rows(J, used + 1, own, other, crossed, lever, change, weight)
-        used += 1 + (min(a.shades[i].centrality, b.shades[j].centrality) > 0)
+        weight = near * (_cauchy(change / (c.INTENSITY_SPREAD * kernel_scale)) / c.INTENSITY_NOISE) ** 2
+        _put_rows(J, used, own, other, crossed, lever, change, weight)
+        used += (part != _SHAPE) & (min(a.shades[i].centrality, b.shades[j].centrality) > 0)
     for row in range(6):
         for entry in range(7):
             product = np.float32(0)
             for k in range(used):
                 product += J[0, row, k] * J[1, entry, k]
             system[row, entry] = product
-    _add_planes(system, T, problem, c.DIRECTION_NOISE * kernel_scale, c.DIRECTION_WEIGHT * len(chosen))
+    if part != _INTENSITY:
+        _add_planes(system, T, problem, c.DIRECTION_NOISE * kernel_scale, c.DIRECTION_WEIGHT * len(chosen))
     return centre
 
 

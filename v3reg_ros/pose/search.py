@@ -82,7 +82,7 @@ def examine(T: np.ndarray, pair: Pair, points: int) -> Candidates:
     matrices, centres = information(T, problem, shared, np.zeros((len(T), 3)))
     # Two sensors' patterns can only lock on to each other where most of them overlap.
     suspect = (overlap := pair.overlap(found.touching)) > c.LOCKING_OVERLAP
-    if suspect.any() and (free := free_directions(T, pair, matrices) * suspect[:, None]).any():
+    if suspect.any() and (free := free_directions(T, pair, matrices.sum(0)) * suspect[:, None]).any():
         matrices, centres = information(T, problem, shared, free)
     known = Uncertainty.of(T, matrices, centres, pair.source.extent, pair.voxel)
     ranges = np.linalg.norm([centres, centres - T[:, :3, 3]], axis=2)
