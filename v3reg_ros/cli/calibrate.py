@@ -67,7 +67,8 @@ def run(args: argparse.Namespace) -> int:
     if not any(job.role == "hold out" for job, _ in done):
         raise ValueError(f"no scene was searched in {args.minutes:g} minutes: give more")
     print(f"Searched {sum(len(records.get('final/excess', ())) for _, records in done):,} pairs", flush=True)
-    verifiers = train_verifiers(start, [records for job, records in done if job.role == "train"], args.epochs, device)
+    parts = [records for job, records in done if job.role == "train"]
+    verifiers = train_verifiers(start, parts, args.epochs, device)
     unseen = [(job, step_of(records, "final")) for job, records in done if job.role != "train" and records]
     found = [(job, outcomes(lists, verifiers["final"])) for job, lists in unseen]
     held_out = Outcomes(

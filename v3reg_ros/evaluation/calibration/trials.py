@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,8 @@ ELSEWHERE = "elsewhere"
 _FIRST_SEED = 7_000_000
 _PLAIN = ("room", "hall", "room", "island", "room", "tabletop", "room", "corridor", "hall", "room", "textured_wall")
 _FURNISHED = ("flat", "home", "office", "flat", "lounge", "home", "photo", "flat", "desk", "home", "photo")
-_PLAIN_EVERY = 4
+# One pair of scenes in so many has no assets, and one in so many has images but no origins.
+_PLAIN_EVERY, _COLORED_EVERY = 4, 13
 # For each band: its limits, and the most pairs from one scene.
 _OVERLAPS = {"high": ((0.3, 1.0), 3), "low": ((0.1, 0.3), 8), "tiny": ((0.015, 0.1), 18), "none": ((0.0, 0.015), 7)}
 _DISTANCES = {"10m": ((0.0, 15.0), 4), "20m": ((15.0, 25.0), 5), "30m": ((25.0, 40.0), 6), "far": ((40.0, 1e3), 4)}
@@ -81,7 +82,11 @@ def generated_trials(index: int, outdoor: bool, assets: Path | None = None) -> l
     frames, pairs, names = {}, [], []
     for number in range(2):
         scene = synthetic.make_scene(kind, seed + number, assets)
-        views = synthetic.draw_views(scene, _VIEWS[outdoor], 0, sensor, person=random.random() < 0.3)
+        try:
+            views = synthetic.draw_views(scene, _VIEWS[outdoor], 0, sensor, person=random.random() < 0.3)
+        except ValueError:
+            # A rare scene leaves a sensor no room.
+            return []
         own = [f"{number} {name}" for name in views.samples.names]
         for band, (limits, count) in (_DISTANCES if outdoor else _OVERLAPS).items():
             found = views.pairs(distance=limits) if outdoor else views.pairs(overlap=limits)
@@ -98,6 +103,8 @@ def generated_trials(index: int, outdoor: bool, assets: Path | None = None) -> l
     across = random.permutation(list(itertools.product(*names)))[: _STRANGERS[outdoor] * (kind != "photo")]
     whole = Trial(frames, pairs + [ListedPair(str(a), str(b), ELSEWHERE) for a, b in across])
     stripped = whole.stripped(index % 3 > 0, outdoor, 1 if outdoor else 2)
+    if index % _COLORED_EVERY == 0:
+        whole = Trial({name: (replace(frame, origin=None), T) for name, (frame, T) in frames.items()}, whole.pairs)
     return [whole.cropped() if outdoor and index % 2 else whole, stripped]
 
 
