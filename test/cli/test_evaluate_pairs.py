@@ -11,7 +11,7 @@ from recordings import room, write_3dmatch
 from v3reg_ros import Registrar
 from v3reg_ros.cli import main
 from v3reg_ros.evaluation.methods import V3Reg
-from v3reg_ros.pose.calibration import SHIPPED
+from v3reg_ros.pose.calibration import load_calibration
 
 LISTED = ["evaluate", "pairs", "room", "--list", "pairs.csv", "-o", "out"]
 
@@ -53,11 +53,11 @@ def test_a_changed_setting_reruns_v3reg_and_keeps_the_peers_answers():
 
 
 def test_an_edited_calibration_or_other_weights_are_another_method():
-    Path("own.json").write_text((SHIPPED / "indoor.json").read_text())
-    registrar = Registrar.from_preset("indoor", overrides={"pose.calibration": "own.json"})
+    load_calibration("indoor").save(Path("own.safetensors"))
+    registrar = Registrar.from_preset("indoor", overrides={"pose.calibration": "own.safetensors"})
     first = V3Reg(registrar).identity
-    Path("own.json").write_text((SHIPPED / "indoor.json").read_text().replace('"bias": -', '"bias": -1'))
-    assert V3Reg(Registrar.from_preset("indoor", overrides={"pose.calibration": "own.json"})).identity != first
+    load_calibration("indoor").without_odds().save(Path("own.safetensors"))
+    assert V3Reg(Registrar.from_preset("indoor", overrides={"pose.calibration": "own.safetensors"})).identity != first
     assert V3Reg(registrar).identity == first
     next(registrar.network.parameters()).data += 1
     assert V3Reg(registrar).identity != first

@@ -1,9 +1,11 @@
-"""Weights, a checkpoint and a calibration that release 0.1.0 wrote."""
+"""Weights, a checkpoint and a calibration that release 0.1.0 wrote, and a calibration of version 2."""
 
 import json
+import logging
 import shutil
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file
 from walks import assert_near, view
@@ -30,14 +32,12 @@ def test_its_checkpoint_resumes(tmp_path, capsys):
     assert "Stopped" not in capsys.readouterr().out
 
 
-def test_its_calibration_keeps_every_number_and_accepts_a_pose():
-    def numbers(tree):
-        parts = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else None
-        return [tree] * isinstance(tree, float) if parts is None else [n for part in parts for n in numbers(part)]
-
-    tested = Registrar.from_preset("indoor", "cpu", overrides={"pose.calibration": str(HERE / "calibration.json")})
-    stored = json.loads((HERE / "calibration.json").read_text())
-    assert numbers(tested.estimator.calibration.model_dump(mode="json")) == numbers(stored)
+@pytest.mark.parametrize(("name", "kind"), [("calibration.json", "camera"), ("calibration-2.json", "with_image")])
+def test_an_earlier_calibration_keeps_its_noise_says_so_and_accepts_a_pose(name, kind, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("v3reg"), "handlers", [caplog.handler])
+    tested = Registrar.from_preset("indoor", "cpu", overrides={"pose.calibration": str(HERE / name)})
+    stored, kept = json.loads((HERE / name).read_text())[kind], tested.estimator.calibration.coefficients["with_image"]
+    assert stored["noise"].items() < vars(kept.noise).items() and "the shipped verifier ranks" in caplog.text
     result = tested.register(view(3).frame(), view(0).frame())
     assert result.accepted and tested.track(view(1).frame(), view(1).frame(), torch.eye(4)).accepted
     assert_near(result.T_target_source, invert(view(0).T_world_sensor) @ view(3).T_world_sensor)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -78,7 +78,7 @@ def contacts(T: Doubles3, a: Layer, b: Layer, samples: int, most: int, area: flo
 
 
 @inlined
-def _fit(T: tuple, a: Layer, b: Layer, i: int, j: int) -> tuple[float, float, float]:
+def _fit(T: tuple, a: Layer, b: Layer, i: Any, j: Any) -> tuple[float, float, float]:
     """The gap in metres along the target's normal, the distance in spacings, and the normals' cosine."""
     offset, normal = sub(move(T, at(a.points, i)), at(b.points, j)), at(b.normals, j)
     return abs(dot(offset, normal)), norm(offset) / b.spacing, dot(rotate(T, at(a.normals, i)), normal)

@@ -10,7 +10,7 @@ Patches lie on the pixel grid of the image that sees the overlap more coarsely, 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -178,7 +178,7 @@ def _cut(
     voxel: float,
     ours: Floats2,
     theirs: Floats2,
-    row: np.ndarray,
+    row: Any,
 ) -> None:
     """Fill `theirs` with the grid's pixels round a point, and `ours` with the other image's, by the tangent plane."""
     first, second = rows_of(grid.matrix), rows_of(warped.matrix)
@@ -242,9 +242,7 @@ def _ray(view: _View, p: Vector) -> Vector:
 
 
 @inlined
-def _correlate(
-    ours: Floats2, theirs: Floats2, slopes: Floats3, boxes: Floats2, surface: Floats2, row: np.ndarray
-) -> None:
+def _correlate(ours: Floats2, theirs: Floats2, slopes: Floats3, boxes: Floats2, surface: Floats2, row: Any) -> None:
     """Fill a patch's surface (5, shifts)."""
     x = y = xx = xy = yy = mean_u = mean_v = np.float32(0)
     for i in range(_SIDE):
@@ -256,9 +254,9 @@ def _correlate(
     share = np.float32(1 / _SIDE**2)
     x, y, mean_u, mean_v = x * share, y * share, mean_u * share, mean_v * share
     xx, xy, yy = xx * share - x * x, xy * share - x * y, yy * share - y * y
-    angle, half = math.atan2(2 * xy, xx - yy) / 2, math.hypot(xx - yy, 2 * xy) / 2
+    angle, mean, half = math.atan2(2 * xy, xx - yy) / 2, float(xx + yy) / 2, math.hypot(xx - yy, 2 * xy) / 2
     sine, cosine = np.float32(math.sin(angle)), np.float32(math.cos(angle))
-    weak, strong = np.float32(max((xx + yy) / 2 - half, 0)), np.float32(max((xx + yy) / 2 + half, 0))
+    weak, strong = np.float32(max(mean - half, 0.0)), np.float32(max(mean + half, 0.0))
     row.weak, row.strong = squash(math.sqrt(weak), _USUAL), squash(math.sqrt(strong), _USUAL)
     for i in range(_SIDE):
         for j in range(_SIDE):
@@ -294,14 +292,14 @@ def _correlate(
 
 
 @inlined
-def _slopes(patch: Floats2, i: int, j: int) -> tuple[float, float]:
+def _slopes(patch: Floats2, i: int, j: int) -> tuple[Any, Any]:
     falling, rising = patch[i + 1, j + 1] - patch[i, j], patch[i, j + 1] - patch[i + 1, j]
     return falling * np.float32(0.7), rising * np.float32(0.7)
 
 
 @inlined
-def _read(surfaces: Floats3, places: Doubles2, k: int, votes: Floats, row: np.ndarray) -> None:
-    """Fill in a patch's correlations, at its own best shift and at the one that the others, most of all nearby, like."""
+def _read(surfaces: Floats3, places: Doubles2, k: int, votes: Floats, row: Any) -> None:
+    """Fill in a patch's correlations at its best shift, and at the one that the others, above all near ones, like."""
     own, centre, peak, agreed = surfaces[k], _SHIFTS**2 // 2, 0, 0
     for n in range(_SHIFTS**2):
         votes[n] = -0.002 * _apart(n, centre)

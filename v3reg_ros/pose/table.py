@@ -26,11 +26,15 @@ class Table(NamedTuple):
         stacked = np.empty((len(rows), len(totals)), np.float32)
         for index, values in enumerate(totals):
             stacked[:, index] = values
-        return cls(rows.view(np.float32).reshape(*rows.shape, len(rows.dtype)), weights, stacked.clip(-2, 2))
+        return cls(rows.view(np.float32).reshape(*rows.shape, width_of(rows.dtype)), weights, stacked.clip(-2, 2))
 
 
 def columns(names: str) -> np.dtype:
     return np.dtype([(name, "f4") for name in names.split()])
+
+
+def width_of(row: np.dtype) -> int:
+    return row.itemsize // 4
 
 
 def compressed(area: np.ndarray) -> np.ndarray:
@@ -39,6 +43,6 @@ def compressed(area: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def squash(value: float, usual: float) -> float:
+def squash(value: Any, usual: float) -> float:
     """Between -2 and 2, and 1 at the usual size. It tells sizes apart as a logarithm does, for one division."""
     return 2 * value / (abs(value) + usual)

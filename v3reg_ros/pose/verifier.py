@@ -11,7 +11,7 @@ from torch.nn.functional import linear
 
 from v3reg_ros.pose.constants import DOUBT, WITHOUT_KEYS
 from v3reg_ros.pose.evidence import TABLES
-from v3reg_ros.pose.table import Table
+from v3reg_ros.pose.table import Table, width_of
 
 # For each step of the search: the widths of a row's two layers, and of the head.
 WIDTHS = {"proposed": (16, 8, 48), "shortlisted": (24, 12, 48), "final": (32, 16, 64)}
@@ -40,7 +40,9 @@ class Verifier(nn.Module):
     def __init__(self, step: str) -> None:
         super().__init__()
         widths, names = WIDTHS[step], tables_of(step)
-        self.branches = nn.ModuleDict({it: Branch(len(TABLES[it][0]), len(TABLES[it][1]), *widths) for it in names})
+        self.branches = nn.ModuleDict(
+            {it: Branch(width_of(TABLES[it][0]), len(TABLES[it][1]), *widths) for it in names}
+        )
         self.first, self.second = nn.Linear(widths[2], widths[2] // 2), nn.Linear(widths[2] // 2, 1)
         self.skip = nn.Linear(widths[2], 1, bias=False)
 
@@ -53,7 +55,7 @@ class Verifier(nn.Module):
         """(2, H) each pose's log odds from all the tables, and from all but the network's keys."""
         with torch.inference_mode():
             parts = {name: self.branches[name](Table(*map(torch.from_numpy, it))) for name, it in tables.items()}
-            keys, rest = parts.pop("network", 0), sum(parts.values())
+            keys, rest = parts.pop("network", 0), torch.stack(list(parts.values())).sum(0)
             return self.head(torch.stack([rest + keys, rest])).double().numpy()
 
 

@@ -58,17 +58,17 @@ def scores_of(verifier: Verifier, lists: Records) -> np.ndarray:
 
 def _scores(verifier: Verifier, arrays: dict[str, Tensor], random: torch.Generator | None) -> Tensor:
     """As `scores_of`. In training the evidence is disturbed, and the third score lacks tables at random."""
-    (count, poses), summed = arrays["excess"].shape, 0
+    (count, poses), parts = arrays["excess"].shape, []
     for name, branch in verifier.branches.items():
         table = Table(*(arrays[f"{name}/{part}"].float() for part in Table._fields))
         present = arrays[f"{name}/present"].float()
         if random:
             table, third = _disturbed(name, table, random), _uniform(random, count, 1) >= _WITHOUT[name]
         else:
-            table, third = table._replace(rows=table.rows * QUANTUM), name not in ("network", "patches")
+            table, third = table._replace(rows=table.rows * QUANTUM), torch.tensor(name not in ("network", "patches"))
         used = torch.stack([present, present * (name != "network"), present * third])
-        summed = summed + used[..., None] * branch(Table(*(it.flatten(0, 1) for it in table))).view(count, poses, -1)
-    return verifier.head(summed)
+        parts.append(used[..., None] * branch(Table(*(it.flatten(0, 1) for it in table))).view(count, poses, -1))
+    return verifier.head(torch.stack(parts).sum(0))
 
 
 def _uniform(random: torch.Generator, *shape: int) -> Tensor:

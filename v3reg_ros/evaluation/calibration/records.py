@@ -16,6 +16,7 @@ from v3reg_ros.pose.hypotheses import signatures
 from v3reg_ros.pose.judgement import alias_of, apartness
 from v3reg_ros.pose.pair import KINDS, Pair
 from v3reg_ros.pose.search import Candidates, examine, settle
+from v3reg_ros.pose.table import width_of
 from v3reg_ros.pose.verifier import blend, tables_of
 from v3reg_ros.registrar import Registrar
 from v3reg_ros.runtime.stopwatch import Stopwatch
@@ -116,7 +117,7 @@ class _Search:
         apart = np.zeros((room, room))
         apart[: len(chosen), : len(chosen)] = apartness(found.T[chosen], self.pair, self.estimator.voxel)
         facts = {"alias": alias, "apart": apart, "kind": KINDS.index(self.pair.kind), "stranger": self.truth is None}
-        return _list("final", *parts) | {f"final/{name}": np.float32([it]) for name, it in facts.items()}
+        return _list("final", *parts) | {f"final/{name}": np.array([it], np.float32) for name, it in facts.items()}
 
     def _candidates(self, found: Candidates) -> Records:
         error, centre = (np.eye(4) if self.truth is None else self.truth) @ invert(found.T), found.uncertainty.centre
@@ -137,10 +138,10 @@ def _poses(step: str, evidence: Evidence, excess: np.ndarray) -> Records:
     thinning = np.maximum(np.count_nonzero(evidence.tables["shape"].weights, axis=1) / contacts, 1)[:, None]
     picked = np.arange(len(excess))[:, None], ((np.arange(contacts) + 0.5) * thinning).astype(int)
     for name in tables_of(step):
-        (columns, totals), count = TABLES[name], EFFORTS[step].rows_of(name)
+        (columns, names), count = TABLES[name], EFFORTS[step].rows_of(name)
         shape = len(excess), count
         rows, weights, totals = evidence.tables.get(
-            name, (np.zeros((*shape, len(columns))), np.zeros(shape), np.zeros((len(excess), len(totals))))
+            name, (np.zeros((*shape, width_of(columns))), np.zeros(shape), np.zeros((len(excess), len(names))))
         )
         if name not in ("sight", "patches"):
             rows, weights = rows[picked], weights[picked] * thinning

@@ -79,7 +79,8 @@ def generated_trials(index: int, outdoor: bool, assets: Path | None = None) -> l
     if assets and not outdoor and index % _PLAIN_EVERY:
         kind = _FURNISHED[index % len(_FURNISHED)]
     sensor = synthetic.Lidar(beams=(64, 32, 16, 64)[index // 2 % 4]) if outdoor else synthetic.draw_camera(random)
-    frames, pairs, names = {}, [], []
+    frames: dict[str, tuple[Frame, np.ndarray]] = {}
+    pairs, names = [], []
     for number in range(2):
         scene = synthetic.make_scene(kind, seed + number, assets)
         try:
@@ -103,7 +104,7 @@ def generated_trials(index: int, outdoor: bool, assets: Path | None = None) -> l
     across = random.permutation(list(itertools.product(*names)))[: _STRANGERS[outdoor] * (kind != "photo")]
     whole = Trial(frames, pairs + [ListedPair(str(a), str(b), ELSEWHERE) for a, b in across])
     stripped = whole.stripped(index % 3 > 0, outdoor, 1 if outdoor else 2)
-    if index % _COLORED_EVERY == 0:
+    if (index + 1) % _COLORED_EVERY == 0:
         whole = Trial({name: (replace(frame, origin=None), T) for name, (frame, T) in frames.items()}, whole.pairs)
     return [whole.cropped() if outdoor and index % 2 else whole, stripped]
 
@@ -133,6 +134,6 @@ def stranger_trials(folder: Path, index: int) -> list[Trial]:
     apart = [(a, b) for a, b in itertools.combinations(names, 2) if abs(numbers[a] - numbers[b]) >= _ROOMS_APART]
     if not apart:
         raise ValueError(f"no two frames of {folder} are {_ROOMS_APART} apart in number: give views of more rooms")
-    pairs = [ListedPair(*apart[it], ELSEWHERE) for it in random.permutation(len(apart))[:_SINGLE_PAIRS]]
+    pairs = [ListedPair(str(a), str(b), ELSEWHERE) for a, b in random.permutation(apart)[:_SINGLE_PAIRS]]
     whole = Trial({name: (sequence[name].frame(), np.eye(4)) for name in _names(pairs)}, pairs)
     return [whole, whole.stripped(index % 3 > 0, False, 3)]
