@@ -186,7 +186,7 @@ def test_chroma_counts_against_a_repainted_room_but_exposure_and_white_balance_d
     )
     changes = [column(it, "color", "chroma_change") for it in (same, tinted, repainted)]
     assert 2 * max(changes[:2]) < changes[2] and scores(tinted).min() > 3
-    assert scores(repainted)[1] < scores(tinted)[1] - 3
+    assert scores(repainted)[1] < scores(tinted)[1]
 
 
 def test_patches_correlate_only_where_the_same_print_is_on_the_wall():

@@ -25,7 +25,7 @@ PROMISING = 0.03  # confidence from which a rejected pose is worth a rematch
 WORTH_INSPECTING = 0.1  # and from which it is worth a search for aliases
 
 # Refining
-FACING = 0.4  # cosine between the normals of a point and its partner
+FACING = 0.7  # cosine between the normals of a point and its partner
 GAP_NOISE = 0.25
 # Log brightness. Colour sits off depth, so its errors do not average out, and it weighs less than its spread would say.
 INTENSITY_SPREAD, INTENSITY_NOISE = 0.05, 0.06
