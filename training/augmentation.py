@@ -29,6 +29,7 @@ def augment(clip: list[Posed], config: AugmentationConfig, voxel: float, rng: Ge
     for posed in clip:
         posed = reshape(posed, scale, mirror)
         frame = _cropped(posed.frame) if crop else posed.frame
+        frame = _zoomed(frame, rng) if config.zoom and rng.random() < config.zoom else frame
         views = () if cameraless and not crop else frame.views
         views = tuple(replace(view, image=recolor(view.image, config.color, rng)) for view in views)
         points = frame.points + noise * rng.standard_normal(frame.points.shape, np.float32)
@@ -70,6 +71,17 @@ def random_rotation(degrees: float, rng: Generator) -> np.ndarray:
     T = np.eye(4)
     T[:3, :3] = Rotation.from_rotvec(axis / np.linalg.norm(axis) * np.radians(rng.uniform(0, degrees))).as_matrix()
     return T
+
+
+def _zoomed(frame: Frame, rng: Generator) -> Frame:
+    if not frame.views:
+        return frame
+    view, shape = frame.views[0], np.array(frame.views[0].image.shape[:2])
+    height, width = size = np.maximum(shape * rng.uniform(0.55, 0.9), 16).astype(int)
+    top, left = rng.integers(shape - size + 1)
+    K = view.intrinsics - [[0, 0, left], [0, 0, top], [0, 0, 0]]
+    part = View(view.image[top : top + height, left : left + width], K, view.T_camera_sensor)
+    return _cropped(replace(frame, views=(part, *frame.views[1:])))
 
 
 def _cropped(frame: Frame) -> Frame:

@@ -10,12 +10,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from v3reg_ros.model.weights import flatten_settings, read_tensors, write_tensors
+from v3reg_ros.config import with_defaults
+from v3reg_ros.model.weights import UNSTORED, flatten_settings, read_tensors, write_tensors
 from v3reg_ros.training.config import Recipe
 
 _FORMAT = "v3reg-checkpoint 1"
 # A run may be resumed with these changed, since they do not alter what it learns.
-_FREE = ("pose.", "model.matching.local_poses", "training.workers", "training.checkpoint_every")
+_FREE = (
+    "pose.",
+    "model.matching.local_poses",
+    "training.workers",
+    "training.checkpoint_every",
+    "model.fusion.first_pose",
+)
 
 
 @dataclass
@@ -36,15 +43,22 @@ def save_checkpoint(
     write_tensors(path, parameters | moments, _FORMAT, facts)
 
 
+def stored_recipe(path: Path) -> Recipe:
+    return _recipe(read_tensors(path, _FORMAT)[1])
+
+
+def _recipe(facts: dict[str, Any]) -> Recipe:
+    """Release 0.1.0 stored a setting that is gone, and not those that came since."""
+    tree = {name: value for name, value in facts["recipe"].items() if name not in ("cuda_graphs", "pose")}
+    return Recipe.model_validate(with_defaults(tree, {f"model.{name}": value for name, value in UNSTORED.items()}))
+
+
 @torch.no_grad()
 def load_checkpoint(
     path: Path, recipe: Recipe, parameters: dict[str, Tensor], optimizer: torch.optim.Optimizer
 ) -> Progress:
     tensors, facts = read_tensors(path, _FORMAT)
-    stored = dict(flatten_settings(facts["recipe"]))
-    if stored.pop("cuda_graphs", None) is not None:
-        # Release 0.1.0 stored that, and not yet this.
-        stored |= {"model.fusion.first_pose": recipe.model.fusion.first_pose}
+    stored = dict(flatten_settings(_recipe(facts).model_dump(mode="json")))
     given = dict(flatten_settings(recipe.model_dump(mode="json")))
     for name in sorted(stored.keys() | given.keys()):
         if stored.get(name) != given.get(name) and not name.startswith(_FREE):

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import copy
-import itertools
-from collections.abc import Callable
+import math
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from v3reg_ros.datasets.cache import digest
-from v3reg_ros.geometry.se3 import apply, invert
-from v3reg_ros.model.backbone import Backbone
-from v3reg_ros.model.weights import read_tensors, write_tensors
+from v3reg_ros.geometry.se3 import apply
 from v3reg_ros.training.augmentation import augment, random_rotation
 from v3reg_ros.training.config import Recipe
 from v3reg_ros.training.sources import Source
-from v3reg_ros.training.views import FORMAT, PreparedView
+from v3reg_ros.training.views import PreparedView
 
-_INDEX_FORMAT = "v3reg-training-clip 1"
 _OVERLAP_SAMPLES = 200
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,38 @@ class Clip:
     """overlaps: (V, V) the smaller of two views' shares of points within a voxel of the other; 0 on the diagonal."""
 
     overlaps: np.ndarray
-    view: Callable[[int], PreparedView]
+    views: Sequence[PreparedView]
+
+
+class PackedClip(NamedTuple):
+    """A clip as it travels: one flat tensor for each type, and the facts that lay them out."""
+
+    tensors: dict[str, Tensor]
+    facts: dict[str, Any]
+
+    @classmethod
+    def of(cls, views: Sequence[PreparedView]) -> PackedClip:
+        parts, layout = defaultdict(list), defaultdict(list)
+        for index, view in enumerate(views):
+            for order, (name, tensor) in enumerate(view.narrowed().items()):
+                parts[str(tensor.dtype)].append(tensor.flatten())
+                layout[str(tensor.dtype)].append((index, order, name, tuple(tensor.shape)))
+        voxels = [view.pyramid.voxel for view in views]
+        facts = {"layout": layout, "voxels": voxels, "overlaps": _overlaps(views).tolist()}
+        return cls({kind: torch.cat(flat) for kind, flat in parts.items()}, facts)
+
+    def unpack(self, device: torch.device) -> Clip:
+        found: list[list[tuple[int, str, Tensor]]] = [[] for _ in self.facts["voxels"]]
+        for kind, entries in self.facts["layout"].items():
+            flat = self.tensors[kind].to(device, copy=True, non_blocking=True)
+            sizes = [math.prod(shape) for *_, shape in entries]
+            for (index, order, name, shape), part in zip(entries, flat.split(sizes), strict=True):
+                found[index].append((order, name, part.view(shape)))
+        views = [
+            PreparedView.of_tensors({name: tensor for _, name, tensor in sorted(own)}, voxel)
+            for own, voxel in zip(found, self.facts["voxels"], strict=True)
+        ]
+        return Clip(np.reshape(self.facts["overlaps"], (len(views), len(views))), views)
 
 
 @dataclass(frozen=True)
@@ -43,67 +70,22 @@ class ClipPlan:
     number: int
     held_aside: bool = False
 
-    def prepare(self, recipe: Recipe, patch: int) -> Clip:
-        """The clip with its images, which the backbone has yet to see. patch: the backbone's, in pixels."""
+    def prepare(self, recipe: Recipe, patch: int) -> PackedClip:
+        """patch: the backbone's, in pixels."""
         data = recipe.training.data
         rng = np.random.default_rng([int(digest(self.source.key), 16), self.number, self.held_aside])
         frames = augment(self.source.draw(data.views, rng), data.augmentation, recipe.surface.voxel, rng)
         turns = [random_rotation(data.augmentation.rotation, rng) for _ in frames]
         built = (PreparedView.build(posed, turn, recipe, patch) for posed, turn in zip(frames, turns, strict=True))
-        views = [view for view in built if view is not None]
-        overlaps = np.zeros((len(views), len(views)))
-        for i, j in itertools.combinations(range(len(views)), 2):
-            share = _share_near(views[i], views[j])
-            overlaps[i, j] = overlaps[j, i] = share and min(share, _share_near(views[j], views[i]))
-        return Clip(overlaps, views.__getitem__)
+        return PackedClip.of([view for view in built if view is not None])
 
 
-class ClipCache:
-    """Prepared clips with their tokens, each in a folder named for all that it depends on."""
-
-    def __init__(self, folder: Path, recipe: Recipe, backbone: Backbone) -> None:
-        self.recipe, self.backbone = recipe, copy.deepcopy(backbone).quicken()
-        model, data = recipe.model, recipe.training.data
-        shape = model.kpconv.model_dump(exclude={"widths", "output", "blocks"}), len(model.kpconv.widths)
-        norm = round(float(backbone.vit.blocks[-1].norm1.weight.sum()), 3)  # Tells a fine-tuned backbone apart.
-        settings = recipe.surface, model.vision, shape, model.matching.patch_size, model.sage.given_width
-        self.folder = folder / digest(FORMAT, settings, norm, data.views, data.augmentation)[:12]
-
-    def holds(self, plan: ClipPlan) -> bool:
-        return self._file(plan, "overlaps").is_file()
-
-    @torch.no_grad()
-    def add(self, plan: ClipPlan) -> None:
-        clip = plan.prepare(self.recipe, self.backbone.patch)
-        index = self._file(plan, "overlaps")
-        for view in np.flatnonzero(clip.overlaps.any(axis=1)).tolist():
-            clip.view(view).with_tokens(self.backbone).save(self._file(plan, view))
-        # The index comes last, so a clip that was interrupted counts as missing.
-        write_tensors(index, {"overlaps": torch.from_numpy(clip.overlaps)}, _INDEX_FORMAT, {})
-
-    def open(self, plan: ClipPlan) -> Clip:
-        def read(name: int | str, reader: Callable[[Path], T]) -> T:
-            try:
-                return reader(self._file(plan, name))
-            except ValueError as error:
-                damaged = self._file(plan, name).parent
-                raise ValueError(f"the cached clip {damaged} is damaged: delete that folder and run again") from error
-
-        overlaps = read("overlaps", lambda path: read_tensors(path, _INDEX_FORMAT)[0]["overlaps"])
-        return Clip(overlaps.numpy().copy(), lambda view: read(view, PreparedView.load))
-
-    def _file(self, plan: ClipPlan, name: int | str) -> Path:
-        role = "held" if plan.held_aside else "train"
-        return self.folder / f"{plan.source.key}-{role}-{plan.number}" / f"{name}.safetensors"
-
-
-def relative_pose(source: PreparedView, target: PreparedView) -> Tensor:
-    """(4, 4) float32 T_target_source between the two pyramids' points."""
-    return (invert(target.T_world_points) @ source.T_world_points).float()
-
-
-def _share_near(source: PreparedView, target: PreparedView) -> float:
-    points, other = source.pyramid.points, target.pyramid.points
-    moved = apply(relative_pose(source, target), points[:: len(points) // _OVERLAP_SAMPLES + 1])
-    radius = max(source.pyramid.voxel, target.pyramid.voxel)
-    return float((torch.cdist(moved, other).amin(1) < radius).float().mean())
+def _overlaps(views: Sequence[PreparedView]) -> np.ndarray:
+    if not views:
+        return np.zeros((0, 0))
+    clouds = [apply(view.T_world_points.numpy(), view.pyramid.points.numpy()) for view in views]
+    samples = np.array([cloud[np.arange(_OVERLAP_SAMPLES) * len(cloud) // _OVERLAP_SAMPLES] for cloud in clouds])
+    voxels = np.array([view.pyramid.voxel for view in views])
+    gaps = np.array([KDTree(cloud).query(samples, distance_upper_bound=voxels.max())[0] for cloud in clouds])
+    shares = (gaps < np.maximum.outer(voxels, voxels)[..., None]).mean(-1)
+    return np.minimum(shares, shares.T) * (1 - np.eye(len(views)))

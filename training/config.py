@@ -19,6 +19,7 @@ class AugmentationConfig(Settings):
     color: NonNegativeFloat = Field(1.0, description="Changes of exposure, contrast and hue; 0 is none.")
     mirror: Share = Field(0.5, description="The share of clips that are mirrored.")
     crop: Share = Field(0.0, description="The share of clips cut down to what the camera sees.")
+    zoom: Share = Field(0.0, description="The share of views cut down to a part of their first image.")
     cameraless: Share = Field(0.0, description="The share of clips prepared without images, which is quicker.")
 
 
@@ -29,13 +30,17 @@ class DataConfig(Settings):
         8, description="Clips that are held aside: so many generated, and so many recorded."
     )
     views: int = Field(20, ge=2, le=256, description="Views in a clip.")
-    cache: bool = Field(True, description="Prepare each clip once and keep it on disk. Otherwise every step's is new.")
+    cache: bool = Field(True, description="Prepare each clip once and keep it on disk. Otherwise new ones stream in.")
+    new_clips: PositiveFloat = Field(1.0, description="Without the cache: the clips that arrive for each step.")
+    pool: PositiveInt = Field(32, description="The latest clips, which stay in the device's memory and are drawn from.")
+    fragment: PositiveInt = Field(1, description="Consecutive frames of a recording that are fused into each view.")
     augmentation: AugmentationConfig = AugmentationConfig()
 
 
 class SamplingConfig(Settings):
     views: int = Field(3, ge=2, le=16, description="Views in a group. Each two of them that overlap are a pair.")
     overlap: tuple[Share, Share] = Field((0.02, 0.3), description="Pairs are drawn mostly from this band, never below.")
+    unrelated: Share = Field(0.0, description="The share of a group's other pairs that are kept, to learn to refuse.")
     above_band: Share = Field(0.3, description="How likely a pair above the band is, against one in it.")
     recorded: Share = Field(0.5, description="The share of groups from recordings, where scenes are generated too.")
     drop_camera: Share = Field(0.25, description="The share of groups in which all views, or some, lose their images.")
@@ -63,27 +68,22 @@ class LossConfig(Settings):
 
 class TrainingConfig(Settings):
     steps: PositiveInt = Field(2000, description="Optimiser steps.")
-    batch: PositiveInt = Field(1, description="Groups whose gradients each process adds up for a step.")
+    batch: PositiveInt = Field(1, description="Groups that each process takes at once in a step.")
     rate: PositiveFloat = Field(2e-3, description="AdamW's peak learning rate.")
     warm_up: NonNegativeInt = Field(60, description="Steps in which the rate rises. It then falls as a cosine.")
     weight_decay: NonNegativeFloat = Field(0.02, description="AdamW's, on the matrices.")
     backbone_from: NonNegativeInt | None = Field(None, description="Fine-tune the backbone from this step on.")
     backbone_rate: PositiveFloat = Field(1e-5, description="The backbone's peak learning rate.")
+    adapter_rate: NonNegativeFloat = Field(0.0, description="The adapter's. With 0 it stays, which is far quicker.")
     precision: Literal["no", "bf16", "fp16"] = Field("no", description="Mixed precision. fp16 needs a GPU.")
     validate_every: PositiveInt = Field(1000, description="Steps between validations.")
     validation_pairs: PositiveInt = Field(64, description="Held-aside pairs in a validation.")
     checkpoint_every: PositiveInt = Field(250, description="Steps between checkpoints.")
-    workers: NonNegativeInt = Field(0, description="Processes that load groups, beside each that trains.")
+    workers: NonNegativeInt = Field(0, description="Processes that prepare clips, beside each that trains.")
     seed: NonNegativeInt = Field(0, description="Draws the groups. The clips do not depend on it.")
     data: DataConfig = DataConfig()
     sampling: SamplingConfig = SamplingConfig()
     loss: LossConfig = LossConfig()
-
-    @model_validator(mode="after")
-    def _live_tokens(self) -> TrainingConfig:
-        if self.backbone_from is not None and self.data.cache:
-            raise ValueError("cached tokens cannot follow a backbone that learns: set data.cache to false")
-        return self
 
 
 class Recipe(Config):

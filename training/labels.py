@@ -1,27 +1,26 @@
-"""What the true pose says about two views' points and patches."""
+"""What the true poses say about the points and patches of a batch of pairs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from v3reg_ros.geometry.neighbours import nearest
-from v3reg_ros.geometry.se3 import apply
 from v3reg_ros.model.layers import gather
-from v3reg_ros.model.pyramid import Pyramid
 
 # Patches are a match from this overlap up, and no match only without any.
 POSITIVE_OVERLAP = 0.1
 # In voxels: points this near are a match, and those beyond the second are none.
 _NEAR, _FAR = 1.0, 1.6
 _SPREAD = 0.45
+# Where the points go that only fill up a batch, in voxels.
+_NOWHERE = 1e4
 
 
 @dataclass(frozen=True)
 class Targets:
-    """weights: (..., M, N) how good each match is; 0 if it is not one. wrong: (..., M, N) surely no match."""
+    """weights: (B, ..., M, N) how good each match is; 0 if it is not one. wrong: the same shape, surely no match."""
 
     weights: Tensor
     wrong: Tensor
@@ -29,8 +28,8 @@ class Targets:
 
 @dataclass(frozen=True)
 class Labels:
-    """points: both views' (N, 3), in the target's frame, in voxels.
-    shared: the indices of each view's points that have a match. overlaps: (S, S) of the patches.
+    """points: both views' (B, N, 3), in the target's frame, in voxels.
+    shared: (B, N) whether each of a view's points has a match. overlaps: (B, S, S) of the patches.
     """
 
     points: tuple[Tensor, Tensor]
@@ -38,30 +37,39 @@ class Labels:
     overlaps: Tensor
 
     @classmethod
-    def build(cls, source: Pyramid, target: Pyramid, T_target_source: Tensor) -> Labels:
-        voxel = max(source.voxel, target.voxel)
-        a, b = apply(T_target_source, source.points) / voxel, target.points / voxel
-        a_shared, a_in_b = _shares(a, b, source.patches, target.patches)
-        b_shared, b_in_a = _shares(b, a, target.patches, source.patches)
-        return cls((a, b), (a_shared, b_shared), (a_in_b + b_in_a.T) / 2)
+    def build(cls, points: list[Tensor], masses: list[Tensor], patches: list[Tensor]) -> Labels:
+        """Of each side: its points as they are kept here, their masses (B, N), and its patches (B, S, P)."""
+        a, b = (it + sign * _NOWHERE * (1 - m[..., None]) for it, m, sign in zip(points, masses, (1, -1), strict=True))
+        squares = _squared_gaps(a, b)
+        a_shared, a_in_b = _shares(*squares.min(2), patches[0], patches[1], b.shape[1])
+        b_shared, b_in_a = _shares(*squares.min(1), patches[1], patches[0], a.shape[1])
+        return cls((a, b), (a_shared, b_shared), (a_in_b + b_in_a.mT) / 2)
 
-    def of_patches(self) -> Targets:
-        return Targets(self.overlaps * (self.overlaps >= POSITIVE_OVERLAP), self.overlaps == 0)
+    def of_patches(self, masses: list[Tensor]) -> Targets:
+        """masses: (B, S) of each side's superpoints."""
+        overlaps = self.overlaps * masses[0][:, :, None] * masses[1][:, None]
+        return Targets(overlaps * (overlaps >= POSITIVE_OVERLAP), overlaps == 0)
 
 
 def point_targets(source: Tensor, target: Tensor) -> Targets:
-    """From points (..., M, 3) and (..., N, 3) in one frame, in voxels."""
-    with torch.autocast(source.device.type, enabled=False):
-        gaps = torch.cdist(source, target, compute_mode="use_mm_for_euclid_dist")
-    weights = gaps.clamp_max(_FAR).square_().div_(-2 * _SPREAD**2).exp_()
-    return Targets(weights.mul_(gaps.clone().lt_(_NEAR)), gaps > _FAR)
+    """From points (B, ..., M, 3) and (B, ..., N, 3) in one frame, in voxels."""
+    squares = _squared_gaps(source, target)
+    weights = squares.clamp(0, _FAR**2).div_(-2 * _SPREAD**2).exp_()
+    return Targets(weights.mul_(squares < _NEAR**2), squares > _FAR**2)
 
 
-def _shares(points: Tensor, other: Tensor, patches: Tensor, other_patches: Tensor) -> tuple[Tensor, Tensor]:
-    """The points that have a match, and the share (S, S) of each patch whose matches are in each other patch."""
-    found = nearest(points.cpu().numpy(), other.cpu().numpy(), 1)
-    gaps, partner = (torch.from_numpy(values[:, 0]).to(points.device) for values in found)
-    # The last row is for the points with no match.
-    members = points.new_zeros(len(other) + 1, len(other_patches)).scatter_(0, other_patches.T, 1.0)
-    rows = gather(torch.where(gaps < _NEAR, partner, len(other)), patches)
-    return (gaps < _NEAR).nonzero()[:, 0], nn.functional.embedding_bag(rows, members, mode="mean")
+def _squared_gaps(a: Tensor, b: Tensor) -> Tensor:
+    """In one product, which passes over the result only once."""
+    lengths, ones = (
+        [it.square().sum(-1, keepdim=True) for it in (a, b)],
+        [torch.ones_like(it[..., :1]) for it in (a, b)],
+    )
+    return torch.cat([-2 * a, lengths[0], ones[0]], -1) @ torch.cat([b, ones[1], lengths[1]], -1).mT
+
+
+def _shares(squares: Tensor, partner: Tensor, own: Tensor, other: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The points that have a match, and the share (B, S, S) of each own patch whose matches are in each other one."""
+    shared = squares < _NEAR**2
+    partners = squares.new_zeros(*own.shape[:2], count)
+    partners.scatter_add_(2, gather(partner, own, True), gather(shared, own, True) / own.shape[2])
+    return shared, partners @ squares.new_zeros(*other.shape[:2], count).scatter_(2, other, 1.0).mT

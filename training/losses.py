@@ -1,4 +1,7 @@
-"""The losses of V3Reg (eq. 15 and 16) and SAGE (its appendix B), and a contrastive one."""
+"""The losses of V3Reg (eq. 15 and 16) and SAGE (its appendix B), and a contrastive one.
+
+All but the last give one value for each pair (B,) of a batch.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +15,7 @@ _EXCLUDED = -1e4
 
 
 def circle_loss(cosines: Tensor, targets: Targets, scale: float) -> Tensor:
-    """Eq. 15 over the rows of cosines (M, N) that have both kinds of sample, divided by `scale`.
+    """Eq. 15 over the rows of cosines (B, M, N) that have both kinds of sample, divided by `scale`.
 
     As in the overlap-aware loss, each positive counts by the root of its weight.
     """
@@ -28,21 +31,30 @@ def circle_loss(cosines: Tensor, targets: Targets, scale: float) -> Tensor:
 def bce_loss(assignment: Assignment, targets: Targets) -> Tensor:
     """Eq. 16 for each true match. Doubtful pairs are left out."""
     confidence, positive = assignment.matched.clamp(_TINY, 1 - 1e-6), targets.weights > 0
-    return -(positive * confidence.log() + targets.wrong * (-confidence).log1p()).sum() / positive.sum().clamp_min(1)
+    costs = -(positive * confidence.log() + targets.wrong * (-confidence).log1p())
+    return costs.flatten(1).sum(1) / positive.flatten(1).sum(1).clamp_min(1)
 
 
 def assignment_loss(assignment: Assignment, targets: Targets) -> Tensor:
     """The negative log-likelihood of the true matches, plus that of the dustbin for points with none."""
     matched, rows, columns = (-mass.clamp(_TINY, 1).log() for mass in vars(assignment).values())
-    unmatched = _mean(rows, targets.wrong.all(-1)) + _mean(columns, targets.wrong.all(-2))
+    # What only fills up a batch has no mass to send there.
+    unmatched = _mean(rows, targets.wrong.all(-1) & (assignment.rows > 0))
+    unmatched += _mean(columns, targets.wrong.all(-2) & (assignment.columns > 0))
     return _mean(matched, targets.weights.square()) + unmatched / 2
 
 
 def contrast_loss(scores: Tensor, targets: Targets) -> Tensor:
-    """The negative log of the softmax's mass on each row's true matches. scores: (M, N)."""
+    """The negative log of a softmax's mass on each row's true matches. scores: (B, M, N).
+
+    The softmax includes a dustbin that scores 0, which is the true match of the rows that surely have none.
+    """
+    largest = scores.detach().amax(-1).clamp_min(0)
     # Without the floor, the far tail underflows to subnormal numbers, which a CPU is very slow on.
-    odds = (scores - scores.detach().amax(-1, keepdim=True)).clamp_min(-40).exp()
-    return _mean((odds.sum(-1) / (odds * targets.weights).sum(-1).clamp_min(_TINY)).log(), targets.weights.any(-1))
+    odds = (scores - largest[..., None]).clamp_min(-40).exp()
+    total = (odds.sum(-1) + (-largest).exp()).log()
+    matched = _mean(total - (odds * targets.weights).sum(-1).clamp_min(_TINY).log(), targets.weights.any(-1))
+    return matched + _mean(total + largest, targets.wrong.all(-1))
 
 
 def balance_loss(routing: Tensor) -> Tensor:
@@ -52,5 +64,5 @@ def balance_loss(routing: Tensor) -> Tensor:
 
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:
-    weights = weights.to(values)
-    return (values * weights).sum() / weights.sum().clamp_min(1e-6)
+    weights = weights.to(values).flatten(1)
+    return (values.flatten(1) * weights).sum(1) / weights.sum(1).clamp_min(1e-6)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
@@ -47,27 +47,29 @@ def plan_clips(
 
 @dataclass(frozen=True)
 class Groups:
-    """An endless list of groups. With `fresh`, each comes from a clip that was never drawn before."""
+    """An endless list of groups."""
 
     plans: Sequence[ClipPlan]
     open_clip: Callable[[ClipPlan], Clip]
     config: SamplingConfig
     seed: int
-    fresh: bool = False
 
     def __getitem__(self, number: int) -> Group:
         rng = np.random.default_rng([self.seed, number])
         for _ in range(_TRIES):
-            recorded = rng.random() < self.config.recorded
-            plans = [plan for plan in self.plans if plan.source.is_recorded == recorded] or self.plans
-            plan = plans[int(rng.integers(len(plans)))]
-            clip = self.open_clip(replace(plan, number=int(rng.integers(1 << 40))) if self.fresh else plan)
+            clip = self.open_clip(draw_plan(self.plans, self.config, rng))
             if (group := draw_group(clip, self.config, rng)) is not None:
                 return group
         raise ValueError(
             f"none of {_TRIES} clips has two views that overlap by {self.config.overlap[0]:.0%}: "
             "check that the poses are sensor-to-world, in metres"
         )
+
+
+def draw_plan(plans: Sequence[ClipPlan], config: SamplingConfig, rng: Generator) -> ClipPlan:
+    recorded = rng.random() < config.recorded
+    like = [plan for plan in plans if plan.source.is_recorded == recorded] or plans
+    return like[int(rng.integers(len(like)))]
 
 
 def draw_group(clip: Clip, config: SamplingConfig, rng: Generator) -> Group | None:
@@ -84,9 +86,10 @@ def draw_group(clip: Clip, config: SamplingConfig, rng: Generator) -> Group | No
         if not ties.any():
             break
         chosen.append(int(rng.choice(len(ties), p=ties / ties.sum())))
-    views = [clip.view(index) for index in chosen]
+    views = [clip.views[index] for index in chosen]
     if rng.random() < config.drop_camera:
         chance = 0.5 if rng.random() < _PARTLY_BLIND else 1
         views = [view.without_camera() if rng.random() < chance else view for view in views]
-    pairs = tuple((i, j) for i, j in itertools.combinations(range(len(views)), 2) if odds[chosen[i], chosen[j]])
+    every = itertools.combinations(range(len(views)), 2)
+    pairs = tuple((i, j) for i, j in every if odds[chosen[i], chosen[j]] or rng.random() < config.unrelated)
     return Group(tuple(views), pairs, int(rng.integers(1 << 62)))

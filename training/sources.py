@@ -15,11 +15,13 @@ from v3reg_ros.datasets import open_sequence, synthetic
 from v3reg_ros.datasets.cache import digest
 from v3reg_ros.datasets.layouts import find_recordings
 from v3reg_ros.datasets.pose_check import check_poses
+from v3reg_ros.datasets.sequence import Sample
 from v3reg_ros.frame import Frame
 from v3reg_ros.training.augmentation import Posed
 
 # Scene seeds start here, far from those of the demo and the tests.
 _FIRST_SEED = 1_000_000
+_FRAGMENT_IMAGES = 3
 # In metres: how far ahead a sensor's subject lies, and how far apart two subjects may be and still overlap.
 _CAMERA, _SCAN = (1.5, 2.0), (0.0, 30.0)
 
@@ -40,9 +42,12 @@ def generated(kind: str) -> Source:
     return Source(kind, kind, False, partial(_draw_generated, kind))
 
 
-def recordings(folder: str | Path, semantics: bool) -> list[Source]:
-    """Every recording in or below a folder. With `semantics`, each has a file semantics/NAME.npy for each frame."""
-    return [_from_folder(path, semantics) for path in find_recordings(folder) or [Path(folder)]]
+def recordings(folder: str | Path, semantics: bool, fragment: int = 1) -> list[Source]:
+    """Every recording in or below a folder. With `semantics`, each has a file semantics/NAME.npy for each frame.
+
+    fragment: so many consecutive frames are fused into each view, which takes the first one's name and pose.
+    """
+    return [_from_folder(path, semantics, fragment) for path in find_recordings(folder) or [Path(folder)]]
 
 
 def recorded(name: str, poses: np.ndarray, load: Callable[[int], Frame], outdoor: bool) -> Source:
@@ -52,20 +57,28 @@ def recorded(name: str, poses: np.ndarray, load: Callable[[int], Frame], outdoor
     return Source(name, digest(name, poses), True, partial(_draw_recorded, poses, load, outdoor))
 
 
-def _from_folder(folder: Path, semantics: bool) -> Source:
+def _from_folder(folder: Path, semantics: bool, fragment: int) -> Source:
     sequence = open_sequence(folder)
     posed = [index for index, pose in enumerate(sequence.poses) if pose is not None]
 
     def load(place: int) -> Frame:
-        sample = sequence[posed[place]]
-        frame = sample.frame()
+        sample, *later = (sequence[index] for index in posed[place * fragment : (place + 1) * fragment])
+        frame = _fused([sample, *later]) if fragment > 1 else sample.frame()
         return _with_semantics(frame, folder / "semantics" / f"{sample.name}.npy") if semantics else frame
 
     poses = np.array([sequence.poses[index] for index in posed])
-    source = recorded(sequence.name, poses, load, sequence.preset == "outdoor")
+    source = recorded(sequence.name, poses[::fragment], load, sequence.preset == "outdoor")
     mend = "give the depth camera's poses (x right, y down, z forward), or camera 0's in KITTI's layout"
     check_poses(str(folder), poses, lambda place: sequence[posed[place]].frame(), mend)
     return source
+
+
+def _fused(samples: list[Sample]) -> Frame:
+    from v3reg_ros.datasets.fragments import fuse
+
+    if samples[0].depth is None:
+        raise ValueError("only depth images are fused into fragments: set training.data.fragment to 1")
+    return fuse(samples, _FRAGMENT_IMAGES)
 
 
 def _draw_generated(kind: str, count: int, rng: Generator) -> list[Posed]:

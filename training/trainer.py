@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import itertools
 import math
-import pickle
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 import yaml
 from accelerate import Accelerator, DistributedDataParallelKwargs
 from torch import Tensor
-from torch.utils.data import DataLoader
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
@@ -25,17 +23,17 @@ from v3reg_ros.model.network import V3Reg
 from v3reg_ros.model.weights import load_weights, save_weights
 from v3reg_ros.runtime.outputs import written_whole
 from v3reg_ros.training.checkpoint import Progress, load_checkpoint, save_checkpoint
-from v3reg_ros.training.clips import Clip, ClipCache, ClipPlan
 from v3reg_ros.training.config import Recipe, TrainingConfig
 from v3reg_ros.training.objective import Objective
 from v3reg_ros.training.sampling import Group, Groups, plan_clips
 from v3reg_ros.training.sources import Source
+from v3reg_ros.training.supply import ClipCache, Preparer, pools
 from v3reg_ros.training.validation import validate
 from v3reg_ros.training.whitening import whiten
 
 WEIGHTS, CHECKPOINT, SETTINGS = "weights.safetensors", "checkpoint.safetensors", "settings.yaml"
 _LARGEST_GRADIENT = 5.0
-_WHITENING_GROUPS = 100
+_PLOTTED_EVERY = 10
 
 
 def rate_factor(step: int, config: TrainingConfig) -> float:
@@ -67,14 +65,19 @@ class Trainer:
         self.accelerator = Accelerator(cpu=cpu, mixed_precision=self.config.precision, kwargs_handlers=[sharing])
         if self.config.precision == "fp16" and self.accelerator.device.type == "cpu":
             raise ValueError("training.precision fp16 needs a GPU: choose bf16 or 'no'")
+        # cuDNN would plan its attention anew for each batch's shape.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         self.network = V3Reg(recipe.model, backbone.width)
         self.tuned = load_weights(self.network, start, backbone) if start else False
         self.tuned |= self.config.backbone_from is not None
         backbone.requires_grad_(self.config.backbone_from is not None)
+        if self.network.adapter:
+            self.network.adapter.requires_grad_(self.config.adapter_rate > 0)
         self.objective = Objective(self.network, backbone, self.config.loss).to(self.accelerator.device)
         self.parameters: dict[str, Tensor] = {n: p for n, p in self.objective.named_parameters() if p.requires_grad}
         self.model, self.optimizer = self.accelerator.prepare(self.objective, self._optimizer(backbone))
-        self.cache = ClipCache(cache, recipe, backbone) if self.config.data.cache else None
+        self.prepare = Preparer(recipe, backbone.patch, self.accelerator.device)
+        self.cache = ClipCache(cache, self.prepare) if self.config.data.cache else None
         self.progress = Progress()
         if (folder / CHECKPOINT).exists():
             self.progress = load_checkpoint(folder / CHECKPOINT, recipe, self.parameters, self.optimizer)
@@ -94,15 +97,17 @@ class Trainer:
         with SummaryWriter(self.folder, purge_step=self.progress.step + 1) if main else nullcontext() as curves:
             if not self.progress.history:
                 self._begin(curves)
-            groups = self._training_groups()
+            batches = self._batches(range(self.progress.step, last))
             with self._bar("training", self.config.steps, self.progress.step) as bar:
                 late = False
                 while self.progress.step < last and not late:
-                    terms = self.step([next(groups) for _ in range(self.config.batch)])
+                    terms = self.step(next(batches))
                     step, late = self.progress.step, self._anyone(time.monotonic() > deadline)
                     bar.update()
-                    bar.set_postfix(loss=terms["total"], refresh=False)
-                    _plot(curves, "training", terms, step)
+                    if step % _PLOTTED_EVERY == 0:
+                        figures = {name: value.item() for name, value in terms.items()}
+                        bar.set_postfix(loss=figures["total"], refresh=False)
+                        _plot(curves, "training", figures, step)
                     checked = step % self.config.validate_every == 0 or step == self.config.steps
                     if checked:
                         self._validate(curves)
@@ -111,39 +116,33 @@ class Trainer:
         self.accelerator.wait_for_everyone()
         return self.progress
 
-    def step(self, groups: Sequence[Group]) -> dict[str, float]:
+    def step(self, groups: Sequence[Group]) -> dict[str, Tensor]:
         """One optimiser step on this process's groups. Returns their mean losses, and leaves the gradients in place."""
-        config, step = self.config, self.progress.step
+        config, step, backbone = self.config, self.progress.step, self.objective.backbone
         tune = config.backbone_from is not None and step >= config.backbone_from
         for group in self.optimizer.param_groups:
             group["lr"] = group["peak"] * rate_factor(step, config)
         self.optimizer.zero_grad()
-        means: dict[str, float] = {}
-        for index, views in enumerate(groups):
-            with nullcontext() if index == len(groups) - 1 else self.accelerator.no_sync(self.model):
-                terms = self.model(views, tune)
-                self.accelerator.backward(terms["total"] / len(groups))
-            means = {name: means.get(name, 0) + value.item() / len(groups) for name, value in terms.items()}
+        terms = self.model(groups, tune)
+        self.accelerator.backward(terms["total"])
         norm = self.accelerator.clip_grad_norm_(self.parameters.values(), _LARGEST_GRADIENT)
-        # Under fp16 an overflow is routine, and the scaler skips that step.
-        if self.accelerator.scaler is None and not norm.isfinite():
-            raise ValueError(
-                f"the gradient at step {step} is not finite: lower training.rate; the checkpoint is intact"
-            )
         self.optimizer.step()
-        if tune:
-            self.objective.backbone.forget_position_bias()
+        if tune or config.adapter_rate:
+            backbone.forget_position_bias()
         self.progress.step += 1
-        return means | {"gradient": float(norm)}
+        return terms | {"gradient": norm}
 
     def _optimizer(self, backbone: Backbone) -> torch.optim.Optimizer:
-        own, config = list(self.network.parameters()), self.config
+        config, adapter = self.config, self.network.adapter
+        own = [p for name, p in self.network.named_parameters() if not name.startswith("adapter.")]
         groups: list[dict[str, Any]] = [
             {"params": [p for p in own if p.ndim > 1], "peak": config.rate, "weight_decay": config.weight_decay},
             {"params": [p for p in own if p.ndim <= 1], "peak": config.rate},
         ]
         if config.backbone_from is not None:
             groups.append({"params": list(backbone.parameters()), "peak": config.backbone_rate})
+        if adapter and config.adapter_rate:
+            groups.append(groups[0] | {"params": list(adapter.parameters()), "peak": config.adapter_rate})
         return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, foreach=True)
 
     def _fill_cache(self, deadline: float) -> bool:
@@ -151,53 +150,57 @@ class Trainer:
         if self.cache is None:
             return True
         mine = (self.held_plans + self.plans)[self.accelerator.process_index :: self.accelerator.num_processes]
-        missing = [plan for plan in mine if not self.cache.holds(plan)]
-        with self._bar("preparing clips", len(mine), len(mine) - len(missing)) if missing else nullcontext() as bar:
-            while missing and bar is not None and time.monotonic() < deadline:
-                self.cache.add(missing.pop(0))
-                bar.update()
-        return not self._anyone(bool(missing))
+        if missing := self.cache.missing(mine):
+            with self._bar("preparing clips", len(mine), len(mine) - len(missing)) as bar:
+                for _ in itertools.takewhile(lambda _: time.monotonic() < deadline, self.cache.adding(missing)):
+                    bar.update()
+        return not self._anyone(bool(self.cache.missing(mine)))
 
-    def _clip_opener(self) -> Callable[[ClipPlan], Clip]:
-        if self.cache is not None:
-            return self.cache.open
-        return partial(ClipPlan.prepare, recipe=self.recipe, patch=self.objective.backbone.patch)
-
-    def _training_groups(self) -> Iterator[Group]:
+    def _batches(self, steps: range) -> Iterator[list[Group]]:
         config, rank, processes = self.config, self.accelerator.process_index, self.accelerator.num_processes
-        groups = Groups(self.plans, self._clip_opener(), config.sampling, config.seed, fresh=self.cache is None)
-        each = config.batch * processes
-        numbers = range(self.progress.step * each + rank, config.steps * each, processes)
-        # As tensors, each of a group's hundreds would hold a file descriptor while it waits.
-        loader = DataLoader(
-            cast(Any, groups), None, sampler=numbers, num_workers=config.workers, collate_fn=pickle.dumps
+        if self.cache is None:
+            stream = pools(self.plans, self.prepare, steps, rank, processes)
+            sources = (Groups(list(pool), pool.__getitem__, config.sampling, config.seed) for pool in stream)
+        else:
+            sources = (Groups(self.plans, self.cache.open, config.sampling, config.seed) for _ in steps)
+        for step, groups in zip(steps, sources, strict=True):
+            yield [groups[(step * config.batch + index) * processes + rank] for index in range(config.batch)]
+
+    @cached_property
+    def _held_groups(self) -> list[Group]:
+        plans, pairs = self.held_plans, self.config.sampling.model_copy(update={"views": 2})
+        clips = (
+            map(self.cache.open, plans)
+            if self.cache
+            else (it.unpack(self.prepare.device) for it in self.prepare(plans))
         )
-        return map(pickle.loads, loader) if config.workers else map(groups.__getitem__, numbers)
+        groups = Groups(plans, dict(zip(plans, clips, strict=True)).__getitem__, pairs, seed=0)
+        return [groups[number] for number in range(self.config.validation_pairs)]
 
     def _begin(self, curves: SummaryWriter | None) -> None:
         if self.accelerator.is_main_process:
             with written_whole(self.folder / SETTINGS) as draft:
                 draft.write_text(yaml.safe_dump(self.recipe.model_dump(mode="json"), sort_keys=False))
         if self.start is None:
-            groups = Groups(self.plans, self._clip_opener(), self.config.sampling, seed=0)
-            count = min(_WHITENING_GROUPS, self.config.steps)
             with torch.no_grad():
-                views = itertools.chain.from_iterable(groups[number].views for number in range(count))
-                tokens = [grid.cpu() for view in views for grid in view.with_tokens(self.objective.backbone).tokens]
+                tokens = self.objective.tokens(
+                    [image for it in self._held_groups for view in it.views for image in view.images]
+                )
             if tokens:
                 whiten(self.network, tokens)
         self._validate(curves)
         self._save(validated=True)
 
     def _validate(self, curves: SummaryWriter | None) -> None:
-        pairs = self.config.sampling.model_copy(update={"views": 2})
-        groups = Groups(self.held_plans, self._clip_opener(), pairs, seed=0)
-        figures = validate(self.objective, (groups[number] for number in range(self.config.validation_pairs)))
+        figures = validate(self.objective, self._held_groups)
         _plot(curves, "validation", figures, self.progress.step)
         self.progress.history.append({"step": self.progress.step} | figures)
 
     def _save(self, validated: bool) -> None:
         """The checkpoint, and the weights too if they were just validated and are the best so far."""
+        # Asking at every step would make the host wait for the device.
+        if not all(parameter.isfinite().all() for parameter in self.parameters.values()):
+            raise ValueError("the weights are no longer finite: lower training.rate; the checkpoint is intact")
         if not self.accelerator.is_main_process:
             return
         history, scaler = self.progress.history, self.accelerator.scaler
@@ -210,6 +213,8 @@ class Trainer:
         save_checkpoint(self.folder / CHECKPOINT, self.recipe, self.progress, self.parameters, self.optimizer)
 
     def _anyone(self, flag: bool) -> bool:
+        if self.accelerator.num_processes == 1:
+            return flag
         return bool(self.accelerator.reduce(torch.tensor(float(flag), device=self.accelerator.device), "sum"))
 
     def _bar(self, what: str, total: int, done: int) -> tqdm:

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
-from v3reg_ros.geometry.se3 import apply
-from v3reg_ros.training.clips import relative_pose
+from v3reg_ros.geometry.se3 import apply, invert
 from v3reg_ros.training.objective import Objective
 from v3reg_ros.training.sampling import Group
 
@@ -21,17 +20,14 @@ _USABLE_RATIO = 0.05
 def validate(objective: Objective, groups: Iterable[Group]) -> dict[str, float]:
     """Means over groups of one pair each: the losses, the best matches' inlier ratio, and how often that is over 5%."""
     figures: dict[str, list[float]] = defaultdict(list)
-    network = objective.network
     for group in groups:
-        for name, value in objective(group).items():
+        for name, value in objective([group]).items():
             figures[name].append(float(value))
-        (source, a), (target, b) = map(objective.embed, group.views)
-        matches = network.match(a, b).matches
-        points = a.points[matches.source[:_MATCHES]], b.points[matches.target[:_MATCHES]]
+        source, target = group.views
+        a, b = (objective.embed(objective.stack([view])) for view in group.views)
+        matches, T = objective.network.match(a, b).matches, invert(target.T_world_points) @ source.T_world_points
+        gaps = apply(T, a.points[matches.source[:_MATCHES]].double()) - b.points[matches.target[:_MATCHES]]
         radius = _INLIER_RADIUS * max(source.pyramid.voxel, target.pyramid.voxel)
-        ratio = float(
-            ((apply(relative_pose(source, target), points[0]) - points[1]).norm(dim=1) < radius).float().mean()
-        )
-        figures["inlier_ratio"].append(ratio)
+        figures["inlier_ratio"].append(ratio := float((gaps.norm(dim=1) < radius).float().mean()))
         figures["matching_recall"].append(ratio > _USABLE_RATIO)
     return {name: float(np.mean(values)) for name, values in figures.items()}

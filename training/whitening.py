@@ -14,7 +14,7 @@ _POWER = -0.25
 @torch.no_grad()
 def whiten(network: V3Reg, tokens: Sequence[Tensor]) -> None:
     """Set W_v to the principal axes of these unit tokens (rows, columns, C), keeping their mean length."""
-    table = torch.cat([grid.flatten(0, 1) for grid in tokens]).double()
+    table = network.split(torch.cat([grid.flatten(0, 1) for grid in tokens])).double()
     variances, axes = torch.linalg.eigh(table.T @ table / len(table))
     for fusion in (network.fine_fusion, network.coarse_fusion):
         weight = fusion.W_v.weight[fusion.shape_channels :][: len(axes)]

@@ -77,8 +77,12 @@ def load_config(
     preset: str | Path,
     overrides: Mapping[str, Any] | None = None,
     schema: type[Schema] = Config,  # type: ignore[assignment]
+    defaults: Mapping[str, Any] | None = None,
 ) -> Schema:
-    """A preset by name or YAML path, with overrides by dotted name: `{"pose.min_confidence": 0.99}`."""
+    """A preset by name or YAML path, with overrides by dotted name: `{"pose.min_confidence": 0.99}`.
+
+    defaults: in place of the schema's, for what neither gives.
+    """
     path = locate_preset(preset)
     try:
         tree = yaml.safe_load(path.read_bytes()) or {}
@@ -89,10 +93,23 @@ def load_config(
     for name, value in (overrides or {}).items():
         tree = _with_setting(tree, name.split("."), value)
     try:
-        return schema.model_validate(tree)
+        return schema.model_validate(with_defaults(tree, defaults or {}))
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, fault['loc'])) or 'the file'}: {fault['msg']}" for fault in error.errors())
         raise ValueError(f"bad settings in {preset}: {'; '.join(faults)}") from error
+
+
+def with_defaults(tree: Any, defaults: Mapping[str, Any]) -> Any:
+    """A tree of settings, with those that it lacks filled in by dotted name."""
+    for name, value in defaults.items():
+        tree = _with_default(tree, name.split("."), value)
+    return tree
+
+
+def _with_default(tree: Any, keys: list[str], value: Any) -> Any:
+    if not (keys and isinstance(tree, dict)):
+        return tree
+    return {**tree, keys[0]: _with_default(tree.get(keys[0], {} if keys[1:] else value), keys[1:], value)}
 
 
 def _with_setting(tree: Any, keys: list[str], value: Any) -> Any:

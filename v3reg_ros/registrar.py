@@ -25,8 +25,8 @@ from v3reg_ros.model.backbone import Backbone, grid_of, locate_backbone
 from v3reg_ros.model.lifting import Lifting
 from v3reg_ros.model.network import Prepared, V3Reg
 from v3reg_ros.model.pyramid import Pyramid
-from v3reg_ros.model.weights import digest_of, load_weights
 from v3reg_ros.pose.calibration import calibration_for
+from v3reg_ros.model.weights import digest_of, load_weights, shape_of
 from v3reg_ros.pose.constants import INLIER_RADIUS
 from v3reg_ros.pose.estimator import Estimator
 from v3reg_ros.pose.judgement import Verdict
@@ -61,6 +61,8 @@ class Registrar:
         if weights:
             load_weights(self.network, weights, self.backbone)
         self.estimator = Estimator(config.pose, calibration_for(config, digest_of(self.network)), config.surface.voxel)
+        if self.network.adapter:
+            self.backbone.load_state_dict(self.network.adapter(self.backbone.state_dict()), strict=False)
         for module in (self.backbone, self.network):
             module.requires_grad_(False).eval().to(self.device)
         self.backbone.quicken()
@@ -81,7 +83,8 @@ class Registrar:
         """
         config: Config = load_config(preset, overrides)
         shipped = locate_weights("indoor" if config.surface.match_ground else "outdoor", weights)
-        return cls(config, device, locate_weights(preset, weights) or shipped, backbone_path)
+        file = locate_weights(preset, weights) or shipped
+        return cls(load_config(preset, overrides, defaults=shape_of(file)), device, file, backbone_path)
 
     def warm_up(self, frame: Frame | None = None) -> None:
         """Pay the one-off costs of first calls now, for the sensor that gave a frame. By default, a 640x480 camera."""
@@ -200,7 +203,7 @@ class Registrar:
         with watch.stage("backbone"):
             ready, tokens = both(
                 lambda: self._without_tokens(lit, watch),
-                lambda: [self.backbone(it.image) for it in lit.views],
+                lambda: [self.backbone.tokens(it.image) for it in lit.views],
                 wide=True,
             )
         if ready is None:
@@ -228,7 +231,7 @@ class Registrar:
                 len(scene.coarse.points), *(it.numpy() for it in (pyramid.kept, pyramid.centres, pyramid.place))
             )
             grids = [grid_of(view.image.shape, model.vision.tokens) for view in frame.views]
-            lifting = Lifting.build(pyramid.points.numpy(), grids, geometry.projectors)
+            lifting = Lifting.build(pyramid.points.numpy(), grids, geometry.projectors, model.vision.split)
             semantics = None if geometry.semantics is None else torch.from_numpy(geometry.semantics[places.kept])
         with watch.stage("features"):
             pyramid, lifting, semantics = transfer((pyramid, lifting, semantics), self.device)

@@ -15,7 +15,7 @@ from v3reg_ros.model.config import VisionConfig
 
 def test_tokens_match_by_content_and_not_by_place():
     image, vit = room_pair().source.color, backbone(VisionConfig())
-    before, after = vit(image), vit(np.roll(image, 80, axis=1))
+    before, after = vit.tokens(image), vit.tokens(np.roll(image, 80, axis=1))
     assert before.shape == (12, 16, 384)
     assert torch.allclose(before.norm(dim=-1), torch.ones(12, 16), atol=1e-2)
     assert (before.roll(4, 1) * after).sum(-1).mean() > (before * after).sum(-1).mean() + 0.3
@@ -28,7 +28,7 @@ def test_other_architectures_run_from_a_weights_file(name, width, tmp_path):
     stored = timm.create_model(name, depth=2).state_dict()
     save_file(stored, tmp_path / f"{name}.safetensors")
     vit = Backbone(VisionConfig(backbone=name, layer=1, tokens=48), locate_backbone(name, tmp_path))
-    tokens = vit(room_pair().source.color)
+    tokens = vit.tokens(room_pair().source.color)
     assert (vit.patch, vit.width, tokens.shape) == (16, width, (6, 8, width))
     assert tokens.isfinite().all()
     assert all(torch.equal(value, stored[key]) for key, value in vit.vit.state_dict().items())

@@ -203,8 +203,9 @@ def test_the_transformer_follows_equations_12_and_13(off):
     for block in range(2):
         a, b = attention(model, block, a, None, *layouts[0]), attention(model, block, b, None, *layouts[1])
         a, b = attention(model, block, a, b, *layouts[0]), attention(model, block, b, a, *layouts[1])
-    results = model(*inputs, [model.positions(it[0]) for it in layouts], torch.cat([it[1] for it in layouts]))
-    for given, x, found in zip(inputs, (a, b), results, strict=True):
+    results, added = model(*inputs, [model.positions(it[0]) for it in layouts], torch.cat([it[1] for it in layouts]))
+    for given, x, found, context in zip(inputs, (a, b), results, added, strict=True):
+        assert_allclose(exact(context), linear(model.to_points[1], layer_norm(model.to_points[0], x)), atol=2e-3)
         assert_allclose(exact(found), exact(given) + linear(model.leave[1], layer_norm(model.leave[0], x)), atol=2e-3)
 
 

@@ -1,5 +1,6 @@
 """Small inputs for the network's and the trainer's tests."""
 
+import copy
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import torch
 from v3reg_ros.config import load_config
 from v3reg_ros.datasets import synthetic
 from v3reg_ros.geometry.working_frame import Geometry
-from v3reg_ros.model.backbone import Backbone, locate_backbone
+from v3reg_ros.model.backbone import Backbone, fit_to_grid, locate_backbone
 from v3reg_ros.model.lifting import Lifting
 from v3reg_ros.model.pyramid import Pyramid
 from v3reg_ros.training.config import Recipe
@@ -41,6 +42,13 @@ def new_backbone(vision):
 backbone = cache(new_backbone)
 
 
+def copy_of(vit):
+    """With the same weights, and a position bias of its own."""
+    other = copy.copy(vit)
+    other._position_bias = {}
+    return other
+
+
 @cache
 def room_pair():
     return synthetic.draw_pair(synthetic.make_scene("room", 3), overlap=(0.4, 0.7))
@@ -49,9 +57,14 @@ def room_pair():
 def encode(network, frame, config):
     """The frame's geometry, and its features."""
     geometry = Geometry.build(frame, config.surface)
-    tokens = [backbone(config.model.vision)(view.image) for view in frame.views]
+    vit, vision = backbone(config.model.vision), config.model.vision
+    weights = network.adapter(vit.state_dict()) if network.adapter else {}
+    images = (torch.from_numpy(fit_to_grid(view.image, vision.tokens, vit.patch)) for view in frame.views)
+    tokens = [torch.func.functional_call(copy_of(vit), weights, image[None])[0] for image in images]
     pyramid = Pyramid.build(geometry.surface, config.model.kpconv, config.model.matching.patch_size)
-    lifting = Lifting.build(pyramid.points.numpy(), [grid.shape[:2] for grid in tokens], geometry.projectors)
+    lifting = Lifting.build(
+        pyramid.points.numpy(), [grid.shape[:2] for grid in tokens], geometry.projectors, vision.split
+    )
     semantics = None if geometry.semantics is None else torch.tensor(geometry.semantics)[pyramid.kept]
     return geometry, network.embed(network.prepare(pyramid, lifting), tokens, semantics)
 

@@ -59,7 +59,9 @@ def test_a_short_run_lowers_the_held_aside_loss_and_its_weights_register(tmp_pat
 
 @pytest.mark.parametrize("sage", [{}, {"kpconv": True, "experts": 4}], ids=["v3reg", "with experts"])
 def test_every_parameter_gets_a_gradient_within_ten_steps(tmp_path, cache, sage):
-    run = trainer(tmp_path, cache, {"model.sage": sage, "training.sampling.drop_camera": 0.5})
+    run = trainer(
+        tmp_path, cache, {"model.sage": sage, "training.sampling.drop_camera": 0.5, "training.adapter_rate": 1e-3}
+    )
     waiting = set(run.parameters)
     assert len(waiting) == len(list(run.network.parameters()))
     for step in range(1, 11):
@@ -71,7 +73,15 @@ def test_every_parameter_gets_a_gradient_within_ten_steps(tmp_path, cache, sage)
 
 @pytest.mark.parametrize(
     "overrides",
-    [{"training.batch": 2}, {"training.backbone_from": 1, "training.data.cache": False, "training.data.views": 3}],
+    [
+        {"training.batch": 2},
+        {
+            "training.backbone_from": 1,
+            "training.data.cache": False,
+            "training.data.views": 3,
+            "training.adapter_rate": 1e-3,
+        },
+    ],
     ids=["frozen", "fine-tuned"],
 )
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, cache, overrides):
@@ -110,11 +120,16 @@ def test_the_papers_recipes_take_a_step_in_mixed_precision(tmp_path, cache, name
 
 
 @pytest.mark.slow
-def test_loading_groups_in_workers_takes_few_file_descriptors(tmp_path, cache):
+def test_preparing_clips_in_workers_takes_few_file_descriptors(tmp_path, cache):
     code = "import resource, sys; resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))"
     code += "; from v3reg_ros.cli import main; sys.exit(main())"
     train = ["train", "--weights=untrained", "--device=cpu", f"--cache={cache}", *SETTINGS, "-o", tmp_path]
-    train += ["--set=training.steps=2", "--set=training.batch=2", "--set=training.workers=2"]
+    train += [
+        "--set=training.steps=2",
+        "--set=training.batch=2",
+        "--set=training.workers=2",
+        "--set=training.data.cache=false",
+    ]
     done = subprocess.run([sys.executable, "-c", code, *train], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
 
@@ -150,7 +165,6 @@ def test_two_processes_under_torchrun_equal_one_with_twice_the_batch(tmp_path, c
     [
         (["--set", "training.steps"], "write NAME=VALUE"),
         (["--set", "training.stepz=3"], "training.stepz"),
-        (["--set", "training.backbone_from=0"], "set data.cache to false"),
         (["--set", "training.data.generated={}"], "nothing to train on"),
         (["--set", "training.data.generated={cave: 1}"], "no scene kind 'cave'"),
         (["--set", "training.precision=fp16"], "needs a GPU"),

@@ -46,21 +46,27 @@ def run(args: argparse.Namespace) -> int:
 
     from v3reg_ros.config import load_config, locate_weights
     from v3reg_ros.model.backbone import Backbone, locate_backbone
+    from v3reg_ros.model.weights import flatten_settings, shape_of
     from v3reg_ros.runtime.threads import keep_freed_memory
+    from v3reg_ros.training.checkpoint import stored_recipe
     from v3reg_ros.training.config import Recipe
-    from v3reg_ros.training.trainer import WEIGHTS, Trainer, best_validation
+    from v3reg_ros.training.trainer import CHECKPOINT, WEIGHTS, Trainer, best_validation
 
     keep_freed_memory()
     # Unlikely matches give subnormal gradients, which cost a CPU a tenth of each step.
     torch.set_flush_denormal(True)
-    recipe = load_config(args.preset, dict(map(parse_setting, args.set)), Recipe)
+    start, resumed = locate_weights(args.preset, args.weights), args.output / CHECKPOINT
+    shape = (
+        flatten_settings(stored_recipe(resumed).model.model_dump(), "model.") if resumed.exists() else shape_of(start)
+    )
+    recipe = load_config(args.preset, dict(map(parse_setting, args.set)), Recipe, dict(shape))
     recorded, held_out = (
         [source for path in paths for source in _sources(path, recipe, args)]
         for paths in (args.recordings, args.held_out)
     )
     vision = recipe.model.vision
     backbone = Backbone(vision, locate_backbone(vision.backbone, args.backbone_path))
-    cache, start = args.cache or args.output / "cache", locate_weights(args.preset, args.weights)
+    cache = args.cache or args.output / "cache"
     trainer = Trainer(recipe, backbone, args.output, cache, recorded, held_out, start, cpu=args.device == "cpu")
     progress = trainer.run(60 * args.minutes)
     if trainer.accelerator.is_main_process:
@@ -80,9 +86,11 @@ def _sources(path: Path, recipe: Recipe, args: argparse.Namespace) -> list[Sourc
 
     semantics = recipe.model.sage.given_width is not None
     if not (path.is_file() or any(path.glob("*.db3*")) or any(path.glob("*.mcap*"))):
-        return recordings(path, semantics)
+        return recordings(path, semantics, recipe.training.data.fragment)
     if semantics:
         raise ValueError(f"{path} is a bag, which holds no semantics: unset model.sage.given_width, or give a folder")
+    if recipe.training.data.fragment > 1:
+        raise ValueError(f"{path} is a bag, which is not fused: set training.data.fragment to 1, or give a folder")
     bag_options.require_ros()
     from v3reg_ros.datasets.pose_check import check_poses
     from v3reg_ros.ros.bags.posed_frames import posed_frames

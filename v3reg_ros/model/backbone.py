@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -66,6 +66,9 @@ def fit_to_grid(image: np.ndarray, budget: int, patch: int) -> np.ndarray:
 class Backbone(nn.Module):
     """A timm ViT cut off at one layer, whose tokens describe content and not place in the image."""
 
+    mean: Tensor
+    std: Tensor
+
     def __init__(self, config: VisionConfig, weights: Path) -> None:
         super().__init__()
         self.vit = _load_vit(config, weights)
@@ -73,26 +76,28 @@ class Backbone(nn.Module):
         self.patch: int = self.vit.patch_embed.patch_size[0]
         self.width: int = self.vit.embed_dim
         self._position_bias: dict[tuple[int, int], Tensor] = {}
+        for name in ("mean", "std"):
+            self.register_buffer(name, 255 * torch.tensor(self.vit.pretrained_cfg[name])[:, None, None], False)
 
-    def forward(self, image: np.ndarray) -> Tensor:
+    def tokens(self, image: np.ndarray) -> Tensor:
         """Unit tokens (rows, columns, width) that tile an RGB image (H, W, 3) uint8."""
-        return self.of_fitted(fit_to_grid(image, self.budget, self.patch))
+        return self(torch.from_numpy(fit_to_grid(image, self.budget, self.patch))[None].to(self.mean.device))[0]
 
-    def of_fitted(self, image: np.ndarray) -> Tensor:
-        """The same for an image from `fit_to_grid`."""
-        grid = (image.shape[0] // self.patch, image.shape[1] // self.patch)
+    def forward(self, images: Tensor) -> Tensor:
+        """The same for a batch (B, H, W, 3) of images from `fit_to_grid`."""
+        grid = (images.shape[1] // self.patch, images.shape[2] // self.patch)
         if grid not in self._position_bias:
             # Raw tokens match by position in the image. Their mean over random images is that part.
-            blank = (torch.from_numpy(_dead_leaves(seed, *grid, self.patch)) for seed in range(_BIAS_IMAGES))
             with torch.no_grad():
-                self._position_bias[grid] = torch.stack(list(map(self._tokens, blank))).mean(0)
-        tokens = self._tokens(torch.from_numpy(image)) - self._position_bias[grid]
-        return nn.functional.normalize(tokens - _CENTRING * tokens.mean((0, 1)), dim=-1)
+                blank = _blank_images(*grid, self.patch).to(images.device, non_blocking=True)
+                self._position_bias[grid] = self._raw_tokens(blank).mean(0)
+        tokens = self._raw_tokens(images) - self._position_bias[grid]
+        return nn.functional.normalize(tokens - _CENTRING * tokens.mean((1, 2), keepdim=True), dim=-1)
 
     def quicken(self) -> Backbone:
         """Turn to the quickest arithmetic on its device, for good: it can then be neither trained nor saved."""
         device = self.vit.patch_embed.proj.weight.device
-        self.to(quickest_dtype(device))
+        self.vit.to(quickest_dtype(device))
         if isinstance(self.vit, VisionTransformer):
             _keep_position_embedding(self.vit)
         if device.type == "cpu" and quickest_dtype(device) == torch.bfloat16:
@@ -106,15 +111,16 @@ class Backbone(nn.Module):
         """For when the weights have changed."""
         self._position_bias.clear()
 
-    def _tokens(self, image: Tensor) -> Tensor:
-        weight = self.vit.patch_embed.proj.weight
-        pixels = image.permute(2, 0, 1).contiguous()[None].float()
-        mean, std = (255 * pixels.new_tensor(self.vit.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
-        batch = pixels.sub_(mean).div_(std).to(weight.dtype).to(weight.device)
+    def _raw_tokens(self, images: Tensor) -> Tensor:
+        pixels = images.permute(0, 3, 1, 2).contiguous().float().sub_(self.mean).div_(self.std)
         (tokens,) = self.vit.forward_intermediates(
-            batch, indices=1, norm=True, output_fmt="NLC", intermediates_only=True
+            pixels.to(self.vit.patch_embed.proj.weight.dtype),
+            indices=1,
+            norm=True,
+            output_fmt="NLC",
+            intermediates_only=True,
         )
-        return tokens[0].unflatten(0, (image.shape[0] // self.patch, -1)).float()
+        return tokens.unflatten(1, (images.shape[1] // self.patch, -1)).float()
 
 
 class _Packed(nn.Module):
@@ -148,7 +154,9 @@ def _keep_position_embedding(vit: Any) -> None:
     """timm resamples it for every image. What it adds to the patches is the same for all images of one size."""
     resample = vit._pos_embed
     added = cache(lambda shape: resample(vit.patch_embed.proj.weight.new_zeros(shape)))
-    vit._pos_embed = lambda x: nn.functional.pad(x.flatten(1, 2), (0, 0, vit.num_prefix_tokens, 0)) + added(x.shape)
+    vit._pos_embed = lambda x: (
+        nn.functional.pad(x.flatten(1, 2), (0, 0, vit.num_prefix_tokens, 0)) + added((1, *x.shape[1:]))
+    )
 
 
 def _load_vit(config: VisionConfig, weights: Path) -> Any:
@@ -169,6 +177,11 @@ def _load_vit(config: VisionConfig, weights: Path) -> Any:
     except (SafetensorError, KeyError, RuntimeError) as error:
         raise OSError(f"{weights} is damaged, or is not {config.backbone}: delete it and run `v3reg fetch`") from error
     return vit.requires_grad_(False).eval()
+
+
+@lru_cache(8)
+def _blank_images(rows: int, columns: int, patch: int) -> Tensor:
+    return torch.from_numpy(np.stack([_dead_leaves(seed, rows, columns, patch) for seed in range(_BIAS_IMAGES)]))
 
 
 def _dead_leaves(seed: int, rows: int, columns: int, patch: int) -> np.ndarray:

@@ -30,10 +30,10 @@ class Experts(nn.Module):
         self.branches = nn.ModuleList(feed_forward(width, 2 * width) for _ in range(count))
 
     def forward(self, features: Tensor, routing: Tensor | None) -> Tensor:
-        """features: (S, width). routing: (S, experts) probabilities, or None for a single expert."""
+        """features: (..., S, width). routing: (..., S, experts) probabilities, or None for a single expert."""
         if routing is None:
             return self.branches[0](features)
-        probability, choice = routing.max(1, keepdim=True)
+        probability, choice = routing.max(-1, keepdim=True)
         # Running every expert keeps shapes fixed, and on a few hundred rows costs less than sorting them.
-        outputs = torch.stack([branch(features) for branch in self.branches], dim=1)
-        return probability * outputs.take_along_dim(choice[..., None], dim=1)[:, 0]
+        outputs = torch.stack([branch(features) for branch in self.branches], dim=-2)
+        return probability * outputs.take_along_dim(choice[..., None], dim=-2)[..., 0, :]

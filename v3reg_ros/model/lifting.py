@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from v3reg_ros.geometry.projection import Projector, bilinear_weights, projected
+from v3reg_ros.model.layers import interpolate
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,13 @@ class Lifting:
     position: Tensor
 
     @classmethod
-    def build(cls, points: np.ndarray, grids: Sequence[Sequence[int]], projectors: Sequence[Projector]) -> Lifting:
-        """points: (N, 3). grids: each view's count of token rows and columns."""
+    def build(
+        cls, points: np.ndarray, grids: Sequence[Sequence[int]], projectors: Sequence[Projector], split: int = 1
+    ) -> Lifting:
+        """points: (N, 3). grids: each view's count of token rows and columns.
+
+        split: each token has so many parts a side, which follow each other in the table.
+        """
         count, start = len(points), 1
         rows, weights = (np.zeros((count, max(1, 4 * len(grids))), kind) for kind in (np.int64, np.float32))
         view, position, (best, seen) = (
@@ -39,27 +45,23 @@ class Lifting:
         for index, ((height, width), projector) in enumerate(zip(grids, projectors, strict=True)):
             x, y, _, centrality = projected(projector, points)
             visible, better = centrality > 0, centrality > best
-            corners, shares = bilinear_weights(x, y, height, width)
+            corners, shares = bilinear_weights(x, y, split * height, split * width)
+            corners = (
+                np.arange(height * width * split**2).reshape(height, width, split, split).swapaxes(1, 2).take(corners)
+            )
             columns = slice(4 * index, 4 * index + 4)
             rows[:, columns], weights[:, columns] = (start + corners) * visible[:, None], shares * visible[:, None]
             view, best, seen = np.where(better, index, view), np.maximum(centrality, best), seen + visible
             position = np.where(better, [(x + 1) * (width / 2) - 0.5, (y + 1) * (height / 2) - 0.5], position)
-            start += height * width
+            start += height * width * split**2
         weights[:, 0] += seen == 0
         return cls(*map(torch.from_numpy, (rows, weights / np.maximum(seen, 1)[:, None], view, position.T)))
 
     def sample(self, table: Tensor) -> Tensor:
         """(N, C) from a table (1 + tokens, C)."""
-        # With hundreds of channels, a weighted bag of rows is several times faster than grid_sample.
-        weights = self.weights.to(table.dtype)
-        return torch.nn.functional.embedding_bag(self.rows, table, per_sample_weights=weights, mode="sum")
+        return interpolate(table, self.rows, self.weights)
 
     def unit(self, tokens: Tensor) -> Lifting:
         """The lifting that gives unit vectors from these tokens (1 + tokens, C), wherever a view sees the point."""
         scale = torch.where(self.view < 0, 1, self.sample(tokens.detach()).norm(dim=1).clamp_min(1e-6).reciprocal())
         return replace(self, weights=self.weights * scale[:, None])
-
-    def pooled(self, groups: Tensor, tokens: int) -> Tensor:
-        """(S, 1 + tokens) the weights on the table's rows, averaged over each group of points (S, P)."""
-        rows, weights = (it.index_select(0, groups.flatten()).view(len(groups), -1) for it in (self.rows, self.weights))
-        return weights.new_zeros(len(groups), 1 + tokens).scatter_add_(1, rows, weights / groups.shape[1])

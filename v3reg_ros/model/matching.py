@@ -24,13 +24,18 @@ class Matches:
 
 @dataclass(frozen=True)
 class Keys:
-    """What points are matched by. directions: (..., C) unit vectors. odds: (...) the log odds of having a match."""
+    """What points are matched by. directions: (..., C) unit vectors. odds: (...) the log odds of having a match.
+
+    mass: (B, N) in a batch, where it is 0 for the points that only fill it up, and else 1.
+    """
 
     directions: Tensor
     odds: Tensor
+    mass: Tensor | None = None
 
     def take(self, indices: Tensor) -> "Keys":
-        return Keys(gather(self.directions, indices), gather(self.odds, indices))
+        batched = self.mass is not None
+        return Keys(gather(self.directions, indices, batched), gather(self.odds, indices, batched))
 
 
 @dataclass(frozen=True)
@@ -42,19 +47,21 @@ class Assignment:
     columns: Tensor
 
 
-def optimal_transport(scores: Tensor, rounds: int) -> Assignment:
+def optimal_transport(scores: Tensor, rounds: int, masses: tuple[Tensor, Tensor] | None = None) -> Assignment:
     """Sinkhorn's assignment for scores (..., M, N), with a dustbin row and column that score 0.
 
-    Each point has mass 1, and each dustbin enough for all points of the other side.
+    Each point has mass 1, unless `masses` (..., M) and (..., N) are given. Each dustbin has the other side's in all.
     """
     # Scaling a kernel needs one exponential in all, where the log domain needs two a round.
-    kernel, (rows, columns) = scores.clamp(-40, 30).exp_(), scores.shape[-2:]
-    v = torch.ones_like(kernel[..., :1, :])
-    v_dustbin = v[..., :1]
+    kernel = scores.clamp(-40, 30).exp_()
+    a, b = torch.ones_like(kernel[..., :1]), torch.ones_like(kernel[..., :1, :])
+    if masses is not None:
+        a, b = masses[0][..., :, None], masses[1][..., None, :]
+    rows, columns, v, v_dustbin = a.sum(-2, keepdim=True), b.sum(-1, keepdim=True), b, torch.ones_like(b[..., :1])
     for _ in range(rounds):
-        u = ((kernel * v).sum(-1, keepdim=True) + v_dustbin).reciprocal_()
+        u = a / ((kernel * v).sum(-1, keepdim=True) + v_dustbin)
         u_dustbin = columns / (v.sum(-1, keepdim=True) + v_dustbin)
-        v = ((scaled := kernel * u).sum(-2, keepdim=True) + u_dustbin).reciprocal_()
+        v = b / ((scaled := kernel * u).sum(-2, keepdim=True) + u_dustbin)
         v_dustbin = rows / (u.sum(-2, keepdim=True) + u_dustbin)
     return Assignment(scaled * v, (u * v_dustbin)[..., 0], (u_dustbin * v)[..., 0, :])
 
@@ -103,14 +110,14 @@ class Transport(nn.Module):
         self.matchability = nn.Parameter(torch.zeros(len(centre)))
         self.rounds = rounds
 
-    def keys(self, features: Tensor) -> Keys:
-        """From features (N, C)."""
+    def keys(self, features: Tensor, mass: Tensor | None = None) -> Keys:
+        """From features (..., N, C)."""
         features = features.float()
         with torch.autocast(features.device.type, enabled=False):
             shifted = features + self.centre
-            directions = shifted * shifted.norm(dim=1, keepdim=True).clamp_min(1e-6).reciprocal()
+            directions = shifted * shifted.norm(dim=-1, keepdim=True).clamp_min(1e-6).reciprocal()
             odds = features @ self.matchability - self.log_sharpness.exp() * self.dustbin / 2
-            return Keys(directions, odds)
+            return Keys(directions, odds, mass)
 
     def scores(self, source: Keys, target: Keys) -> Tensor:
         """(..., M, N) the log odds of each match against the dustbin."""
@@ -119,13 +126,15 @@ class Transport(nn.Module):
             return torch.addcmul(odds, source.directions @ target.directions.mT, self.log_sharpness.exp())
 
     def forward(self, source: Keys, target: Keys) -> Assignment:
-        return optimal_transport(self.scores(source, target), self.rounds)
+        masses = None if source.mass is None or target.mass is None else (source.mass, target.mass)
+        return optimal_transport(self.scores(source, target), self.rounds, masses)
 
 
 def best_pairs(scores: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows, columns and values of the `count` largest scores (M, N)."""
-    values, pairs = scores.flatten().topk(min(count, scores.numel()))
-    return pairs // scores.shape[1], pairs % scores.shape[1], values
+    """The rows, columns and values of the `count` largest scores (..., M, N)."""
+    rows, columns = scores.shape[-2:]
+    values, pairs = scores.flatten(-2).topk(min(count, rows * columns))
+    return pairs // columns, pairs % columns, values
 
 
 class Matcher(nn.Module):

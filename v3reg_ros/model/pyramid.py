@@ -47,6 +47,7 @@ class Pyramid:
     stages: finest first. The last three hold the matched points, a middle stage and the superpoints.
     points: (N, 3), `voxel` metres apart. kept: (N,) their indices in the surface. shape: (N, C) their descriptors.
     superpoints: (S, 6) with normals. patches: (S, P) the points nearest each, nearest first.
+    above: (N, 3) the superpoints nearest each point. shares: (N, 3) theirs in it, which sum to 1.
     centres: (G,) the point that stands for each of some evenly spread places. place: (N,) that of each point.
     """
 
@@ -57,6 +58,8 @@ class Pyramid:
     shape: Tensor
     superpoints: Tensor
     patches: Tensor
+    above: Tensor
+    shares: Tensor
     centres: Tensor
     place: Tensor
 
@@ -97,7 +100,9 @@ class Pyramid:
             Stage(near(middle, middle, 2, among_middle), near(middle, fine, 1), from_numpy(grandparent)),
             Stage(near(coarse, coarse, config.spacing), near(coarse, middle, config.spacing / 2), None),
         )
-        arrays = points, kept, shape, coarse, nearest(coarse, fine, patch_size).indices, *_places(points, voxel)
+        patches, (distances, above) = nearest(coarse, fine, patch_size).indices, nearest(fine, coarse, 3)
+        shares = 1 / (np.square(distances) + np.float32(voxel**2))
+        arrays = points, kept, shape, coarse, patches, above, shares / shares.sum(1)[:, None], *_places(points, voxel)
         return cls(voxel, finer + stages, *map(from_numpy, arrays))
 
     def pool(self, features: Tensor, count: int | None = None) -> Tensor:

@@ -16,9 +16,10 @@ SHAPE_SCALE = 3.0**0.5
 
 
 def clipped_residual(T: Tensor, points: Tensor, other: Tensor, clip: float) -> Tensor:
-    """Eq. 6 and 7: (N,) from 0 to 1, how far the first pose leaves points (N, 3) from the other cloud (M, 3)."""
+    """Eq. 6 and 7: (..., N) from 0 to 1, how far the first pose leaves points (..., N, 3) from the other cloud."""
     moved, other = apply(T.double(), points.double()), other.double()
-    return torch.cat([torch.cdist(some, other).amin(1) for some in moved.split(512)]).clamp_max(clip).float() / clip
+    gaps = torch.cat([torch.cdist(some, other).amin(-1) for some in moved.split(512, -2)], -1)
+    return gaps.clamp_max(clip).float() / clip
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,12 @@ class TACGAF(nn.Module):
         return Streams(gate_input[0], projected, shares.geometric)
 
     def forward(self, streams: Streams, residual: Tensor | None) -> Tensor:
-        """Eq. 9 and 11: fused features (N, width), given each point's clipped residual (N,), by default 1."""
+        """Eq. 9 and 11: fused features (..., N, width), given the clipped residuals (..., N), by default 1."""
         hidden = streams.gate_input
         if hidden is None or self.gate_output is None:
             return 0.5 * streams.projected
         if self.gate_residual is not None:
-            hidden = hidden + (self.gate_residual if residual is None else residual[:, None] * self.gate_residual)
+            hidden = hidden + (self.gate_residual if residual is None else residual[..., None] * self.gate_residual)
         gate = self.gate_output(hidden.relu()).sigmoid_()
         if streams.geometric is None:
             return gate * streams.projected

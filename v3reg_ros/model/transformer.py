@@ -1,5 +1,9 @@
-"""Self- and cross-attention over superpoints, with 2D and 3D positions (eq. 12 and 13)."""
+"""Self- and cross-attention over superpoints, with 2D and 3D positions (eq. 12 and 13).
 
+Every shape may have a batch's axis before it.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -9,6 +13,8 @@ from torch import Tensor, nn
 from v3reg_ros.model.config import TransformerConfig
 from v3reg_ros.model.experts import Experts
 from v3reg_ros.model.layers import zero_linear
+from v3reg_ros.model.lifting import Lifting
+from v3reg_ros.model.pyramid import Pyramid
 
 ROPE_BASE = 100.0
 _PAIR_HIDDEN = 8
@@ -27,10 +33,17 @@ class Layout:
     view: Tensor
     position: Tensor | None
 
+    @classmethod
+    def of(cls, pyramid: Pyramid, lifting: Lifting, spacing: float) -> "Layout":
+        """spacing: of the superpoints, in metres."""
+        centre, (points, normals) = pyramid.patches[:, 0], pyramid.superpoints.chunk(2, dim=1)
+        position = lifting.position[centre] if lifting.rows.shape[1] > 1 else None
+        return cls(points / spacing, normals, lifting.view[centre], position)
+
 
 @dataclass(frozen=True)
 class Rotary:
-    """2D RoPE for one frame. cos, sin: (S, d). shared: (S, S) 1 where two points are in one image, else 0."""
+    """2D RoPE for one frame. cos, sin: (1, S, d). shared: (1, S, S) 1 where two points are in one image, else 0."""
 
     cos: Tensor
     sin: Tensor
@@ -41,9 +54,9 @@ class Rotary:
         """Channel i is paired with i + d / 2. Half of the pairs turn with the column, and half with the row."""
         count = channels // 4
         frequencies = ROPE_BASE ** -(torch.arange(count, device=position.device, dtype=position.dtype) / count)
-        angles = (position[:, :, None] * frequencies).flatten(1)
-        shared = (view[:, None] == torch.where(view < 0, -2, view)).to(position)
-        return cls(angles.cos().repeat(1, 2), torch.cat([-angles, angles], dim=1).sin(), shared)
+        angles, view = (position[..., None, :, :, None] * frequencies).flatten(-2), view[..., None, None, :]
+        shared = (view.mT == torch.where(view < 0, -2, view)).to(position)
+        return cls(torch.cat([angles, angles], -1).cos(), torch.cat([-angles, angles], -1).sin(), shared)
 
     def turn(self, features: Tensor) -> Tensor:
         """features: (heads, S, d)."""
@@ -52,19 +65,30 @@ class Rotary:
 
 @dataclass(frozen=True)
 class Positions:
-    """A layout as self-attention takes it. bias: (blocks, heads, S, S), the 3D term."""
+    """A layout as self-attention takes it. bias: (blocks, heads, S, S), the 3D term.
+
+    padding: (1, 1, S) added to the scores, which hides the superpoints that only fill up a batch.
+    """
 
     rotary: Rotary | None
     bias: Tensor | None
+    padding: Tensor | None = None
+
+    def added(self, block: int) -> Tensor | None:
+        """All that one block's self-attention adds to its scores."""
+        if self.bias is None:
+            return self.padding
+        bias = self.bias.select(-4, block)
+        return bias if self.padding is None else bias + self.padding.to(bias)
 
 
 def pair_descriptors(layout: Layout) -> Tensor:
     """r_ij (4, S, S): log distance, and the cosines between the two normals and the line that joins them."""
     # In double precision, because neither TF32 nor autocast may touch coordinates.
     points, normals = layout.points.double(), layout.normals.double()
-    distances, along = torch.cdist(points, points).float(), (normals @ points.T).float()
-    rise = (along - along.diagonal()[:, None]).div_(distances.clamp_min(0.01))
-    return torch.stack([distances.log1p_(), (normals @ normals.T).float(), rise, rise.T])
+    distances, along = torch.cdist(points, points).float(), (normals @ points.mT).float()
+    rise = (along - along.diagonal(0, -2, -1)[..., None]).div_(distances.clamp_min(0.01))
+    return torch.stack([distances.log1p_(), (normals @ normals.mT).float(), rise, rise.mT], -3)
 
 
 def attend_within(q: Tensor, k: Tensor, v: Tensor, rotary: Rotary | None, bias: Tensor | None) -> Tensor:
@@ -78,8 +102,10 @@ def attend_within(q: Tensor, k: Tensor, v: Tensor, rotary: Rotary | None, bias: 
     return (scores if bias is None else scores.add_(bias)).softmax(-1) @ v
 
 
-def attend_across(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    return nn.functional.scaled_dot_product_attention(q[None], k[None], v[None])[0]
+def attend_across(q: Tensor, k: Tensor, v: Tensor, padding: Tensor | None = None) -> Tensor:
+    shape, mask = q.shape, None if padding is None else padding.to(q)
+    q, k, v = (part.reshape(-1, *part.shape[-3:]) for part in (q, k, v))
+    return nn.functional.scaled_dot_product_attention(q, k, v, mask).view(shape)
 
 
 class Attention(nn.Module):
@@ -95,11 +121,11 @@ class Attention(nn.Module):
 
     def project(self, features: Tensor, counts: list[int]) -> list[tuple[Tensor, ...]]:
         """Each frame's queries, keys and values (heads, S, d)."""
-        projected = self.qkv(self.norm(features)).unflatten(1, (3, self.heads, -1)).permute(1, 2, 0, 3)
-        return [part.unbind() for part in projected.split(counts, dim=2)]
+        projected = self.qkv(self.norm(features)).unflatten(-1, (3, self.heads, -1)).movedim(-4, -2)
+        return [part.unbind(-4) for part in projected.split(counts, dim=-2)]
 
     def update(self, features: Tensor, attended: list[Tensor], routing: Tensor | None) -> Tensor:
-        features = features + self.output(torch.cat([part.transpose(0, 1) for part in attended]).flatten(1))
+        features = features + self.output(torch.cat([part.transpose(-3, -2) for part in attended], -3).flatten(-2))
         return features + self.feed_forward(features, routing)
 
 
@@ -114,8 +140,8 @@ class GeometricTerm(nn.Module):
     def forward(self, layout: Layout) -> Tensor:
         """(blocks, heads, S, S)."""
         pairs = pair_descriptors(layout)
-        hidden = torch.addmm(self.phi.bias[:, None], self.phi.weight, pairs.flatten(1)).relu_()
-        return (self.W_r.flatten(0, 1) @ hidden).view(*self.W_r.shape[:2], *pairs.shape[1:])
+        hidden = (self.phi.weight @ pairs.flatten(-2)).add_(self.phi.bias[:, None]).relu_()
+        return (self.W_r.flatten(0, 1) @ hidden).view(*pairs.shape[:-3], *self.W_r.shape[:2], *pairs.shape[-2:])
 
 
 class Transformer(nn.Module):
@@ -129,6 +155,9 @@ class Transformer(nn.Module):
         self.across = nn.ModuleList(Attention(config.width, config.heads, experts) for _ in range(config.blocks))
         self.leave = nn.Sequential(nn.LayerNorm(config.width), zero_linear(config.width, width))
         self.geometric = GeometricTerm(config.blocks, config.heads) if config.geometric else None
+        self.to_points = (
+            nn.Sequential(nn.LayerNorm(config.width), zero_linear(config.width, width)) if config.to_points else None
+        )
 
     def positions(self, layout: Layout) -> Positions:
         rotary = None
@@ -138,19 +167,25 @@ class Transformer(nn.Module):
 
     def forward(
         self, source: Tensor, target: Tensor, positions: tuple[Positions, Positions], routing: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """Superpoint features (S, width) of both frames, updated. routing: (S + S', blocks, experts) probabilities."""
-        both, counts = torch.cat([source, target]), [len(source), len(target)]
+    ) -> tuple[Sequence[Tensor], Sequence[Tensor] | None]:
+        """Superpoint features (S, width) of both frames, updated, and what they add to their points' features.
+
+        routing: (S + S', blocks, experts) probabilities.
+        """
+        both, counts = torch.cat([source, target], -2), [source.shape[-2], target.shape[-2]]
         features = self.enter(both)
         for block in range(self.config.blocks):
             within, across = cast(Attention, self.within[block]), cast(Attention, self.across[block])
             attended = [
-                attend_within(q, k, v, own.rotary, None if own.bias is None else own.bias[block])
+                attend_within(q, k, v, own.rotary, own.added(block))
                 for (q, k, v), own in zip(within.project(features, counts), positions, strict=True)
             ]
             features = within.update(features, attended, None)
             a, b = across.project(features, counts)
-            attended = [attend_across(a[0], b[1], b[2]), attend_across(b[0], a[1], a[2])]
-            features = across.update(features, attended, None if routing is None else routing[:, block])
-        source, target = (both + self.leave(features)).split(counts)
-        return source, target
+            attended = [
+                attend_across(a[0], b[1], b[2], positions[1].padding),
+                attend_across(b[0], a[1], a[2], positions[0].padding),
+            ]
+            features = across.update(features, attended, None if routing is None else routing[..., block, :])
+        context = None if self.to_points is None else self.to_points(features).split(counts, -2)
+        return (both + self.leave(features)).split(counts, -2), context

@@ -20,6 +20,8 @@ FORMAT = "v3reg-weights 1"
 # These change how the weights are used, and not what they mean.
 _RUN_TIME = ("matching.", "vision.tokens", "fusion.residual_clip", "fusion.first_pose", "kpconv.neighbours")
 _BACKBONE = "backbone."
+# Settings that release 0.1.0 did not store, as its networks had them.
+UNSTORED = {"vision.adapter_rank": 0, "vision.split": 1, "transformer.to_points": False}
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], kind: str, facts: Mapping[str, Any]) -> None:
@@ -59,7 +61,7 @@ def load_weights(network: V3Reg, path: Path, backbone: nn.Module | None = None) 
     On an error neither changes.
     """
     tensors, facts = read_tensors(path, FORMAT)
-    stored = dict(flatten_settings(facts.get("model", {})))
+    stored = _settings(facts)
     for name, value in flatten_settings(network.config.model_dump(mode="json")):
         if stored.get(name) != value and not name.startswith(_RUN_TIME):
             raise ValueError(
@@ -78,6 +80,16 @@ def load_weights(network: V3Reg, path: Path, backbone: nn.Module | None = None) 
     for name, tensor in tensors.items():
         targets[name].copy_(tensor)
     return tuned
+
+
+def shape_of(path: Path | None) -> dict[str, Any]:
+    """The settings that a file's weights need, by dotted name. None need none."""
+    stored = _settings(read_tensors(path, FORMAT)[1]) if path else {}
+    return {f"model.{name}": value for name, value in stored.items() if not name.startswith(_RUN_TIME)}
+
+
+def _settings(facts: Mapping[str, Any]) -> dict[str, Any]:
+    return UNSTORED | dict(flatten_settings(facts.get("model", {})))
 
 
 def digest_of(network: V3Reg) -> str:

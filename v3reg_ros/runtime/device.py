@@ -1,7 +1,7 @@
 """Where the tensors live."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import is_dataclass, replace
 from typing import Any, TypeVar
 
@@ -42,7 +42,7 @@ def transfer(tree: Tree, device: torch.device) -> Tree:
     packed = torch.cat([tensor.contiguous().view(-1).view(torch.uint8) for tensor in away]).to(device)
     parts = packed.split([tensor.numel() * tensor.element_size() for tensor in away])
     moved = {id(tensor): part.view(tensor.dtype).view(tensor.shape) for tensor, part in zip(away, parts, strict=True)}
-    return _replaced(tree, moved)
+    return mapped(tree, lambda tensor: moved.get(id(tensor), tensor))
 
 
 def leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -54,9 +54,10 @@ def leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         yield name[:-1], tree
 
 
-def _replaced(tree: Any, by_id: dict[int, Tensor]) -> Any:
+def mapped(tree: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """Nested tuples and dataclasses, with each of their tensors changed."""
     if type(tree) is tuple:
-        return tuple(_replaced(part, by_id) for part in tree)
+        return tuple(mapped(part, change) for part in tree)
     if is_dataclass(tree) and not isinstance(tree, type):
-        return replace(tree, **{key: _replaced(part, by_id) for key, part in vars(tree).items()})
-    return by_id.get(id(tree), tree)
+        return replace(tree, **{key: mapped(part, change) for key, part in vars(tree).items()})
+    return change(tree) if isinstance(tree, Tensor) else tree
