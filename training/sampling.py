@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
@@ -29,17 +30,18 @@ class Group:
 
 
 def plan_clips(
-    data: DataConfig, recorded: Sequence[Source], held_out: Sequence[Source]
+    data: DataConfig, recorded: Sequence[Source], held_out: Sequence[Source], assets: Path | None = None
 ) -> tuple[list[ClipPlan], list[ClipPlan]]:
     """The clips to train on, and those to validate on.
 
     Validation takes the held-out recordings. Without any, it takes new generated scenes and new draws from the
     training recordings: on generated scenes alone, training on a user's recordings would seem to gain nothing.
     """
-    scenes = [ClipPlan(generated(kind), number) for kind, count in data.generated.items() for number in range(count)]
+    kinds = {generated(kind, assets): count for kind, count in data.generated.items()}
+    scenes = [ClipPlan(source, number) for source, count in kinds.items() for number in range(count)]
     training = scenes + [ClipPlan(source, number) for source in recorded for number in range(data.clips_per_recording)]
     if not training:
-        raise ValueError("there is nothing to train on: give a folder or bag with poses, or training.data.generated")
+        raise ValueError("there is nothing to train on: give a folder or bag, or training.data.generated")
     groups, count = [held_out] if held_out else [[plan.source for plan in scenes], recorded], data.validation_clips
     sources = [like[number * len(like) // count] for like in groups if like for number in range(count)]
     return training, [ClipPlan(source, number, held_aside=True) for number, source in enumerate(sources)]

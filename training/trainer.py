@@ -45,6 +45,7 @@ class Trainer:
     """Trains into a folder, and carries on from the checkpoint there if there is one.
 
     start: the weights to begin with, or None for the untrained network. cache: the folder for prepared clips.
+    assets: the file that generated scenes are furnished from.
     """
 
     def __init__(
@@ -57,9 +58,10 @@ class Trainer:
         held_out: Sequence[Source] = (),
         start: Path | None = None,
         cpu: bool = False,
+        assets: Path | None = None,
     ) -> None:
         self.recipe, self.config, self.folder, self.start = recipe, recipe.training, folder, start
-        self.plans, self.held_plans = plan_clips(self.config.data, recorded, held_out)
+        self.plans, self.held_plans = plan_clips(self.config.data, recorded, held_out, assets)
         # A group with no image, or an expert that no point chose, leaves some parameters without a gradient.
         sharing = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
         self.accelerator = Accelerator(cpu=cpu, mixed_precision=self.config.precision, kwargs_handlers=[sharing])

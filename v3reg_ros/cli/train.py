@@ -1,5 +1,7 @@
-"""Train a preset's network on recordings with true poses, and on generated scenes.
+"""Train a preset's network on recordings, and on generated scenes.
 
+A recording without poses is mapped first, and the poses that loops confirm are its labels. The command then also
+refits the confidence, and compares before and after on pairs that it held aside.
 Run the same command again to resume. For many GPUs, put `torchrun --nproc-per-node N --no-python` before it.
 """
 
@@ -7,7 +9,7 @@ from __future__ import annotations
 
 import argparse
 import math
-from contextlib import closing
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,18 +18,22 @@ from v3reg_ros.cli import bag_options
 from v3reg_ros.cli.registrar_options import parse_setting
 
 if TYPE_CHECKING:
+    from v3reg_ros.registrar import Registrar
     from v3reg_ros.training.config import Recipe
-    from v3reg_ros.training.sources import Source
+    from v3reg_ros.training.labelling import Labelled
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recordings", nargs="*", type=Path, help="3DMatch, TUM or KITTI folders, or bags, with poses")
+    parser.add_argument("recordings", nargs="*", type=Path, help="3DMatch, TUM or KITTI folders, or bags")
     parser.add_argument("-o", "--output", type=Path, required=True, help="the run's folder")
     parser.add_argument("--preset", default="indoor", help="indoor, outdoor, or a YAML file such as config/paper.yaml")
     parser.add_argument("--weights", help="a file to start from, or untrained (default: the preset's own)")
     parser.add_argument("--held-out", action="append", default=[], type=Path, metavar="PATH", help="to validate on")
     parser.add_argument(
         "--set", action="append", default=[], metavar="NAME=VALUE", help="a setting, such as training.steps=2000"
+    )
+    parser.add_argument(
+        "--assets", type=Path, help="furniture and photographs for generated scenes: see `v3reg assets`"
     )
     parser.add_argument("--cache", type=Path, help="the folder for prepared clips (default: OUTPUT/cache)")
     parser.add_argument("--minutes", type=float, default=math.inf, help="stop with a checkpoint after this long")
@@ -44,30 +50,30 @@ def run(args: argparse.Namespace) -> int:
         raise OSError(f"training needs more packages: pip install {' '.join(missing)}")
     import torch
 
-    from v3reg_ros.config import load_config, locate_weights
+    from v3reg_ros.cli.training_data import open_recordings
     from v3reg_ros.model.backbone import Backbone, locate_backbone
-    from v3reg_ros.model.weights import flatten_settings, shape_of
+    from v3reg_ros.registrar import Registrar
     from v3reg_ros.runtime.threads import keep_freed_memory
-    from v3reg_ros.training.checkpoint import stored_recipe
-    from v3reg_ros.training.config import Recipe
-    from v3reg_ros.training.trainer import CHECKPOINT, WEIGHTS, Trainer, best_validation
+    from v3reg_ros.training.labelling import Labelled
+    from v3reg_ros.training.trainer import WEIGHTS, Trainer, best_validation
 
     keep_freed_memory()
     # Unlikely matches give subnormal gradients, which cost a CPU a tenth of each step.
     torch.set_flush_denormal(True)
-    start, resumed = locate_weights(args.preset, args.weights), args.output / CHECKPOINT
-    shape = (
-        flatten_settings(stored_recipe(resumed).model.model_dump(), "model.") if resumed.exists() else shape_of(start)
-    )
-    recipe = load_config(args.preset, dict(map(parse_setting, args.set)), Recipe, dict(shape))
-    recorded, held_out = (
-        [source for path in paths for source in _sources(path, recipe, args)]
+    recipe, start = _recipe(args)
+    before = cache(partial(Registrar, recipe, args.device, start, args.backbone_path))
+    given, held = (
+        [found for path in paths for found in open_recordings(path, recipe, args, before)]
         for paths in (args.recordings, args.held_out)
     )
-    vision = recipe.model.vision
+    labelled = [found for found in given if isinstance(found, Labelled)]
+    recorded = [found.source(False) if isinstance(found, Labelled) else found for found in given]
+    held_out = [found.source(True) if isinstance(found, Labelled) else found for found in held + labelled]
+    vision, clips = recipe.model.vision, args.cache or args.output / "cache"
     backbone = Backbone(vision, locate_backbone(vision.backbone, args.backbone_path))
-    cache = args.cache or args.output / "cache"
-    trainer = Trainer(recipe, backbone, args.output, cache, recorded, held_out, start, cpu=args.device == "cpu")
+    trainer = Trainer(
+        recipe, backbone, args.output, clips, recorded, held_out, start, args.device == "cpu", args.assets
+    )
     progress = trainer.run(60 * args.minutes)
     if trainer.accelerator.is_main_process:
         if progress.history:
@@ -77,35 +83,37 @@ def run(args: argparse.Namespace) -> int:
             print(f"Weights: {args.output / WEIGHTS}, from {start or 'the untrained network'}")
         if progress.step < recipe.training.steps:
             print(f"Stopped at step {progress.step} of {recipe.training.steps}: run the same command to go on.")
+        elif labelled:
+            _conclude(before(), labelled, args)
     trainer.accelerator.end_training()
     return 0
 
 
-def _sources(path: Path, recipe: Recipe, args: argparse.Namespace) -> list[Source]:
-    from v3reg_ros.training.sources import recorded, recordings
+def _recipe(args: argparse.Namespace) -> tuple[Recipe, Path | None]:
+    """With the weights to start from. What the preset leaves unsaid is as in the run, or else as in those."""
+    from v3reg_ros.config import load_config, locate_weights
+    from v3reg_ros.model.weights import flatten_settings, shape_of
+    from v3reg_ros.training.checkpoint import stored_recipe
+    from v3reg_ros.training.config import Recipe
+    from v3reg_ros.training.trainer import CHECKPOINT
 
-    semantics = recipe.model.sage.given_width is not None
-    if not (path.is_file() or any(path.glob("*.db3*")) or any(path.glob("*.mcap*"))):
-        return recordings(path, semantics, recipe.training.data.fragment)
-    if semantics:
-        raise ValueError(f"{path} is a bag, which holds no semantics: unset model.sage.given_width, or give a folder")
-    if recipe.training.data.fragment > 1:
-        raise ValueError(f"{path} is a bag, which is not fused: set training.data.fragment to 1, or give a folder")
-    bag_options.require_ros()
-    from v3reg_ros.datasets.pose_check import check_poses
-    from v3reg_ros.ros.bags.posed_frames import posed_frames
-    from v3reg_ros.ros.bags.reader import Bag
-    from v3reg_ros.ros.bags.survey import survey
-    from v3reg_ros.ros.rigs import rig_parameters
-    from v3reg_ros.ros.settings import node_config
+    start, checkpoint = locate_weights(args.preset, args.weights), args.output / CHECKPOINT
+    defaults = shape_of(start)
+    if checkpoint.exists():
+        defaults = dict(flatten_settings(stored_recipe(checkpoint).model_dump(include={"model"})))
+    return load_config(args.preset, dict(map(parse_setting, args.set)), Recipe, defaults), start
 
-    with closing(Bag(path)) as bag:
-        config = node_config(survey(bag, rig_parameters(args.rig) if args.rig else {}))
-        _, truth = bag_options.bag_truth(bag, config, args)
-        if truth is None:
-            raise ValueError(f"{path} has no true poses: name a topic, a TF frame or a file with --truth")
-        frames, poses = posed_frames(bag, config, truth)
-    check_poses(str(path), poses, frames.__getitem__, "name the frame that they are of with --truth-frame")
-    if bag.damage:
-        print(f"Note: {bag.damage}")
-    return [recorded(path.resolve().stem, poses, frames.__getitem__, outdoor=config.sensor != "rgbd")]
+
+def _conclude(before: Registrar, labelled: list[Labelled], args: argparse.Namespace) -> None:
+    from v3reg_ros.training.adaptation import comparison, is_better, outcomes, refitted
+
+    seen, unseen = zip(*(recording.trials() for recording in labelled), strict=True)
+    preset = refitted(before, args.output, seen, args.backbone_path)
+    after = type(before).from_preset(preset, args.device, backbone_path=args.backbone_path)
+    counts = outcomes(before, unseen), outcomes(after, unseen)
+    print(comparison(*counts))
+    print(
+        f"Use the result with --preset {preset}"
+        if is_better(*counts)
+        else "That is no better: keep the earlier weights."
+    )

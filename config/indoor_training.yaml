@@ -1,0 +1,21 @@
+# How the indoor preset's weights are made, on one GPU with 16 cores beside it. See docs/model-card.md.
+training:
+  steps: 1500
+  batch: 16
+  rate: 2.0e-3
+  adapter_rate: 1.0e-3
+  warm_up: 100
+  precision: bf16
+  validate_every: 500
+  validation_pairs: 64
+  checkpoint_every: 500
+  workers: 14
+  data:
+    generated: {flat: 30, home: 20, office: 12, lounge: 10, desk: 6, photo: 14, room: 4, hall: 2, tabletop: 2}
+    views: 24
+    validation_clips: 7
+    cache: false
+    new_clips: 0.3
+    pool: 600
+    augmentation: {scale: 0.2, zoom: 0.15}
+  sampling: {views: 4, recorded: 0.06, unrelated: 0.15, drop_camera: 0.15}

@@ -1,0 +1,44 @@
+"""What training on a robot's own recordings gained, on the pairs that it held aside."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from v3reg_ros.evaluation.calibration.trials import Trial
+from v3reg_ros.evaluation.metrics import DOUBT, RMSE_RULE, V3REG_RULE, pose_error
+from v3reg_ros.geometry.se3 import invert
+from v3reg_ros.registrar import Registrar
+
+
+def outcomes(registrar: Registrar, trials: Sequence[Trial]) -> Counter[tuple[str, str]]:
+    """By band: how many "pairs" there are, how many poses are "right" and "usable", and how many "wrong" but accepted."""
+    rule, counts = RMSE_RULE if registrar.config.surface.match_ground else V3REG_RULE, Counter[tuple[str, str]]()
+    for trial in trials:
+        names = {name for pair in trial.pairs for name in (pair.source, pair.target)}
+        encodings = {name: registrar.encode(trial.frames[name][0]) for name in names}
+        for pair in trial.pairs:
+            result = registrar.register(encodings[pair.source], encodings[pair.target])
+            label = invert(trial.frames[pair.target][1]) @ trial.frames[pair.source][1]
+            excess = rule.excess(pose_error(result.T_target_source, label, encodings[pair.source].points))
+            facts = {"pairs": True, "right": excess < 1, "usable": result.accepted and excess < 1}
+            for name, holds in (facts | {"wrong": result.accepted and excess >= DOUBT}).items():
+                counts[pair.band, name] += int(holds)
+    return counts
+
+
+def comparison(before: Counter[tuple[str, str]], after: Counter[tuple[str, str]]) -> str:
+    lines = ["Held-aside pairs, before and after, against the model's labels:"]
+    for band in dict.fromkeys(band for band, _ in before):
+        right, usable, wrong = (f"{before[band, it]} -> {after[band, it]}" for it in ("right", "usable", "wrong"))
+        lines.append(
+            f"  {band}: {before[band, 'pairs']} pairs, right {right}, usable {usable}, wrongly accepted {wrong}"
+        )
+    return "\n".join(lines)
+
+
+def is_better(before: Counter[tuple[str, str]], after: Counter[tuple[str, str]]) -> bool:
+    def gain(name: str) -> int:
+        return sum(after[key] - before[key] for key in before if key[1] == name)
+
+    return gain("usable") > 0 and gain("wrong") <= 0
