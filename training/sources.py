@@ -36,10 +36,18 @@ class Source:
     draw: Callable[[int, Generator], list[Posed]]
 
 
-def generated(kind: str) -> Source:
-    if kind not in synthetic.KINDS:
-        raise ValueError(f"there is no scene kind {kind!r}: choose from {', '.join(synthetic.KINDS)}")
-    return Source(kind, kind, False, partial(_draw_generated, kind))
+def generated(kind: str, assets: Path | None = None) -> Source:
+    """assets: the pack that the furnished kinds need."""
+    if kind in synthetic.KINDS:
+        return Source(kind, kind, False, partial(_draw_generated, kind, None))
+    if kind not in synthetic.ASSET_KINDS:
+        raise ValueError(
+            f"there is no scene kind {kind!r}: choose from {', '.join(synthetic.KINDS + synthetic.ASSET_KINDS)}"
+        )
+    if assets is None:
+        raise ValueError(f"{kind!r} scenes need furniture: write a pack with `v3reg assets`, and give it with --assets")
+    pack = synthetic.load_assets(assets)
+    return Source(kind, f"{kind}-{digest(assets)[:8]}", False, partial(_draw_generated, kind, pack))
 
 
 def recordings(folder: str | Path, semantics: bool, fragment: int = 1) -> list[Source]:
@@ -81,21 +89,11 @@ def _fused(samples: list[Sample]) -> Frame:
     return fuse(samples, _FRAGMENT_IMAGES)
 
 
-def _draw_generated(kind: str, count: int, rng: Generator) -> list[Posed]:
-    scene = synthetic.make_scene(kind, int(rng.integers(_FIRST_SEED, 1 << 40)))
-    sensor = _lidar(rng) if scene.outdoor else _camera(rng)
+def _draw_generated(kind: str, assets: synthetic.Assets | None, count: int, rng: Generator) -> list[Posed]:
+    scene = synthetic.make_scene(kind, int(rng.integers(_FIRST_SEED, 1 << 40)), assets)
+    sensor = _lidar(rng) if scene.outdoor else synthetic.draw_camera(rng)
     views = synthetic.draw_views(scene, count, sensor=sensor, person=rng.random() < 0.1)
     return [Posed(sample.frame(), pose) for sample, pose in zip(views.samples, views.poses, strict=True)]
-
-
-def _camera(rng: Generator) -> synthetic.Camera:
-    return synthetic.Camera(
-        focal=rng.uniform(230, 310),
-        max_range=rng.uniform(3.5, 8),
-        depth_noise=rng.uniform(0.3, 2.5),
-        holes=rng.uniform(0.5, 2),
-        blur=rng.uniform(0.7, 2),
-    )
 
 
 def _lidar(rng: Generator) -> synthetic.Lidar:
