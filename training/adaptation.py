@@ -5,10 +5,34 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from v3reg_ros import datasets
+from v3reg_ros.datasets.drawing import draw_pairs
+from v3reg_ros.datasets.sequence import Sample
 from v3reg_ros.evaluation.calibration.trials import Trial
 from v3reg_ros.evaluation.metrics import DOUBT, RMSE_RULE, V3REG_RULE, pose_error
 from v3reg_ros.geometry.se3 import invert
 from v3reg_ros.registrar import Registrar
+from v3reg_ros.training.labelling import Labelled
+
+_PAIRS_PER_BAND = 100
+
+
+def trials(recording: Labelled) -> tuple[Trial, Trial]:
+    """Pairs among the frames that training saw, and pairs with at least one that it did not."""
+    poses, held = tuple(recording.poses), recording.held_aside
+    names, stamps = tuple(map(str, range(len(poses)))), tuple(range(len(poses)))
+
+    def cloud(index: int) -> Sample:
+        return Sample(names[index], index, points=recording.load(index).points)
+
+    clouds = datasets.Sequence(
+        recording.name, "outdoor" if recording.outdoor else "indoor", names, stamps, poses, cloud
+    )
+    pairs = draw_pairs(clouds, _PAIRS_PER_BAND)
+    used = {name for pair in pairs for name in (pair.source, pair.target)}
+    frames = {name: (recording.load(int(name)), poses[int(name)]) for name in used}
+    unseen = [pair for pair in pairs if held[int(pair.source)] or held[int(pair.target)]]
+    return Trial(frames, [pair for pair in pairs if pair not in unseen]), Trial(frames, unseen)
 
 
 def outcomes(registrar: Registrar, trials: Sequence[Trial]) -> Counter[tuple[str, str]]:

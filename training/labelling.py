@@ -10,10 +10,8 @@ import numpy as np
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
-from v3reg_ros.datasets.drawing import draw_pairs
-from v3reg_ros.datasets.sequence import Sample, Sequence
+from v3reg_ros.datasets.sequence import Sequence
 from v3reg_ros.datasets.trajectories import read_tum_trajectory
-from v3reg_ros.evaluation.calibration.trials import Trial
 from v3reg_ros.evaluation.trajectory import Trajectory
 from v3reg_ros.frame import Frame
 from v3reg_ros.mapping.keyframe_map import KeyframeMap
@@ -29,7 +27,6 @@ MAPPING = MappingConfig(loop_candidates=8, trajectory_length=100_000_000)
 _FEWEST_FRAMES = 10
 # The recording is cut into this many stretches, and every fifth is held aside.
 _STRETCHES = 20
-_PAIRS_PER_BAND = 100
 
 
 def map_sequence(sequence: Sequence, registrar: Registrar, progress: Callable[[], None]) -> KeyframeMap:
@@ -88,18 +85,3 @@ class Labelled:
     def source(self, held_aside: bool) -> Source:
         frames = np.flatnonzero(self.held_aside == held_aside).tolist()
         return recorded(self.name, self.poses[frames], lambda place: self.load(frames[place]), self.outdoor)
-
-    def trials(self) -> tuple[Trial, Trial]:
-        """Pairs among the frames that training saw, and pairs with at least one that it did not."""
-        names, held = tuple(map(str, range(len(self.poses)))), self.held_aside
-
-        def cloud(index: int) -> Sample:
-            return Sample(names[index], index, points=self.load(index).points)
-
-        stamps, preset = tuple(range(len(names))), ("indoor", "outdoor")[self.outdoor]
-        pairs = draw_pairs(Sequence(self.name, preset, names, stamps, tuple(self.poses), cloud), _PAIRS_PER_BAND)  # type: ignore[arg-type]
-        frames = {
-            name: (self.load(int(name)), self.poses[int(name)]) for it in pairs for name in (it.source, it.target)
-        }
-        seen, unseen = ([it for it in pairs if held[[int(it.source), int(it.target)]].any() == side] for side in (0, 1))
-        return Trial(frames, seen), Trial(frames, unseen)

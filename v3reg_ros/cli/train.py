@@ -105,9 +105,9 @@ def _recipe(args: argparse.Namespace) -> tuple[Recipe, Path | None]:
 
 
 def _conclude(before: Registrar, labelled: list[Labelled], args: argparse.Namespace) -> None:
-    from v3reg_ros.training.adaptation import comparison, is_better, outcomes, refitted
+    from v3reg_ros.training.adaptation import comparison, is_better, outcomes, refitted, trials
 
-    seen, unseen = zip(*(recording.trials() for recording in labelled), strict=True)
+    seen, unseen = zip(*map(trials, labelled), strict=True)
     preset = refitted(before, args.output, seen, args.backbone_path)
     after = type(before).from_preset(preset, args.device, backbone_path=args.backbone_path)
     counts = outcomes(before, unseen), outcomes(after, unseen)
