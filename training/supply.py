@@ -38,8 +38,12 @@ class Preparer:
         if not (workers := min(self.recipe.training.workers, len(plans))):
             return map(prepare, plans)
         compile_kernels()
-        quiet: dict[str, Any] = {"worker_init_fn": lambda _: stop_other_pools(), "multiprocessing_context": "fork"}
-        return iter(DataLoader(cast(Any, plans), None, num_workers=workers, collate_fn=prepare, **quiet))
+        # A fork would wait for ever on the threads that it has left behind.
+        stop_other_pools()
+        loader = DataLoader(
+            cast(Any, plans), None, num_workers=workers, collate_fn=prepare, multiprocessing_context="fork"
+        )
+        return iter(loader)
 
 
 class ClipCache:
