@@ -42,7 +42,8 @@ class Objective(nn.Module):
         self.network, self.backbone, self.config = network, backbone, config
 
     def stack(self, views: Sequence[PreparedView]) -> Stack:
-        return Stack.of(views, (self.backbone.patch / self.network.config.vision.split) ** 2)
+        with torch.autocast(views[0].T_world_points.device.type, enabled=False):
+            return Stack.of(views, (self.backbone.patch / self.network.config.vision.split) ** 2)
 
     def tokens(self, images: Sequence[Tensor], tune_backbone: bool = False) -> list[Tensor]:
         """Those of each image, in one pass for each size."""
