@@ -1,11 +1,11 @@
 from dataclasses import replace
 
-import cv2
 import numpy as np
 import pytest
 import torch
 from networks import room_pair, small_recipe
 from numpy.testing import assert_allclose
+from recordings import write_3dmatch
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
@@ -144,25 +144,15 @@ def test_poses_that_give_no_overlap_are_explained():
         Groups([plan], lambda _: clip, SamplingConfig(), 0)[0]
 
 
-def write_recording(folder, samples):
-    np.savetxt(folder / "camera-intrinsics.txt", samples[0].intrinsics)
-    for index, sample in enumerate(samples):
-        stem = folder / f"frame-{index:06d}"
-        cv2.imwrite(f"{stem}.color.png", sample.color[..., ::-1])
-        cv2.imwrite(f"{stem}.depth.png", (1000 * sample.depth).astype(np.uint16))
-        np.savetxt(f"{stem}.pose.txt", sample.T_world_sensor)
-
-
 def test_a_folder_gives_its_frames_with_their_semantics(tmp_path):
-    (tmp_path / "semantics").mkdir()
     samples = room_pair().source, room_pair().target
-    write_recording(tmp_path, samples)
+    (write_3dmatch(tmp_path, samples) / "seq-01" / "semantics").mkdir()
     (source,) = recordings(tmp_path, semantics=True)
     with pytest.raises(ValueError, match="frame-000000.npy is missing"):
         source.draw(2, np.random.default_rng(0))
     for index, sample in enumerate(samples):
         points = sample.frame().points
-        np.save(tmp_path / "semantics" / f"frame-{index:06d}.npy", np.hstack([points, points[:, 2:]]))
+        np.save(tmp_path / "seq-01" / "semantics" / f"frame-{index:06d}.npy", np.hstack([points, points[:, 2:]]))
     for view, sample in zip(source.draw(2, np.random.default_rng(0)), samples, strict=True):
         assert_allclose(view.T_world_sensor, sample.T_world_sensor, atol=1e-6)
         assert_allclose(view.frame.semantics[:, 0], view.frame.points[:, 2], atol=0.01)
@@ -170,7 +160,7 @@ def test_a_folder_gives_its_frames_with_their_semantics(tmp_path):
 
 def test_fragments_are_fused_from_consecutive_frames(tmp_path):
     samples = [room_pair().source, room_pair().target] * 2
-    write_recording(tmp_path, samples)
+    write_3dmatch(tmp_path, samples)
     (source,) = recordings(tmp_path, semantics=False, fragment=2)
     first, _ = source.draw(9, np.random.default_rng(0))
     assert len(first.frame.views) == 2

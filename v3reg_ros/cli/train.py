@@ -100,7 +100,7 @@ def _recipe(args: argparse.Namespace) -> tuple[Recipe, Path | None]:
     start, checkpoint = locate_weights(args.preset, args.weights), args.output / CHECKPOINT
     defaults = shape_of(start)
     if checkpoint.exists():
-        defaults = dict(flatten_settings(stored_recipe(checkpoint).model_dump(include={"model"})))
+        defaults = dict(flatten_settings(stored_recipe(checkpoint).model_dump(exclude={"pose"})))
     return load_config(args.preset, dict(map(parse_setting, args.set)), Recipe, defaults), start
 
 
