@@ -36,7 +36,7 @@ def trials(recording: Labelled) -> tuple[Trial, Trial]:
 
 
 def outcomes(registrar: Registrar, trials: Sequence[Trial]) -> Counter[tuple[str, str]]:
-    """By band: how many "pairs" there are, how many poses are "right" and "usable", and how many "wrong" but accepted."""
+    """By band: the count of "pairs", and of poses that are "right", "usable", and "wrong" but accepted."""
     rule, counts = RMSE_RULE if registrar.config.surface.match_ground else V3REG_RULE, Counter[tuple[str, str]]()
     for trial in trials:
         names = {name for pair in trial.pairs for name in (pair.source, pair.target)}
