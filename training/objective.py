@@ -35,11 +35,14 @@ Terms = Iterator[tuple[str, Tensor]]
 
 
 class Objective(nn.Module):
-    """The network with its losses, as the one module that distributed training wraps."""
+    """The network with its losses, as the one module that distributed training wraps.
 
-    def __init__(self, network: V3Reg, backbone: Backbone, config: LossConfig) -> None:
+    frozen: the backbone does not learn, and holds the adapter's updates already.
+    """
+
+    def __init__(self, network: V3Reg, backbone: Backbone, config: LossConfig, frozen: bool = False) -> None:
         super().__init__()
-        self.network, self.backbone, self.config = network, backbone, config
+        self.network, self.backbone, self.config, self.frozen = network, backbone, config, frozen
 
     def stack(self, views: Sequence[PreparedView]) -> Stack:
         with torch.autocast(views[0].T_world_points.device.type, enabled=False):
@@ -48,12 +51,13 @@ class Objective(nn.Module):
     def tokens(self, images: Sequence[Tensor], tune_backbone: bool = False) -> list[Tensor]:
         """Those of each image, in one pass for each size."""
         weights = {name: it if tune_backbone else it.detach() for name, it in self.backbone.named_parameters()}
-        weights |= self.network.adapter(weights) if self.network.adapter else {}
+        weights |= self.network.adapter(weights) if self.network.adapter and not self.frozen else {}
         sizes, found = defaultdict(list), dict[int, Tensor]()
         for index, image in enumerate(images):
             sizes[image.shape].append(index)
         for indices in sizes.values():
-            grids = torch.func.functional_call(self.backbone, weights, torch.stack([images[i] for i in indices]))
+            batch = torch.stack([images[index] for index in indices])
+            grids = self.backbone(batch) if self.frozen else torch.func.functional_call(self.backbone, weights, batch)
             found.update(zip(indices, grids.unbind(), strict=True))
         return [found[index] for index in range(len(images))]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import time
@@ -75,7 +76,10 @@ class Trainer:
         backbone.requires_grad_(self.config.backbone_from is not None)
         if self.network.adapter:
             self.network.adapter.requires_grad_(self.config.adapter_rate > 0)
-        self.objective = Objective(self.network, backbone, self.config.loss).to(self.accelerator.device)
+        self.backbone, device = backbone, self.accelerator.device
+        if frozen := self.config.backbone_from is None and not (self.network.adapter and self.config.adapter_rate):
+            backbone = copy.deepcopy(backbone).adapt(self.network.adapter).to(device).quicken()
+        self.objective = Objective(self.network, backbone, self.config.loss, frozen).to(device)
         self.parameters: dict[str, Tensor] = {n: p for n, p in self.objective.named_parameters() if p.requires_grad}
         self.model, self.optimizer = self.accelerator.prepare(self.objective, self._optimizer(backbone))
         self.prepare = Preparer(recipe, backbone.patch, self.accelerator.device)
@@ -129,7 +133,7 @@ class Trainer:
         self.accelerator.backward(terms["total"])
         norm = self.accelerator.clip_grad_norm_(self.parameters.values(), _LARGEST_GRADIENT)
         self.optimizer.step()
-        if tune or config.adapter_rate:
+        if not self.objective.frozen:
             backbone.forget_position_bias()
         self.progress.step += 1
         return terms | {"gradient": norm}
@@ -211,7 +215,7 @@ class Trainer:
             # Before the checkpoint, except at the start: weights alone in a folder are taken for someone's result.
             if not self.progress.step:
                 save_checkpoint(self.folder / CHECKPOINT, self.recipe, self.progress, self.parameters, self.optimizer)
-            save_weights(self.network, self.folder / WEIGHTS, self.objective.backbone if self.tuned else None)
+            save_weights(self.network, self.folder / WEIGHTS, self.backbone if self.tuned else None)
         save_checkpoint(self.folder / CHECKPOINT, self.recipe, self.progress, self.parameters, self.optimizer)
 
     def _anyone(self, flag: bool) -> bool:

@@ -61,8 +61,7 @@ class Registrar:
         if weights:
             load_weights(self.network, weights, self.backbone)
         self.estimator = Estimator(config.pose, calibration_for(config, digest_of(self.network)), config.surface.voxel)
-        if self.network.adapter:
-            self.backbone.load_state_dict(self.network.adapter(self.backbone.state_dict()), strict=False)
+        self.backbone.adapt(self.network.adapter)
         for module in (self.backbone, self.network):
             module.requires_grad_(False).eval().to(self.device)
         self.backbone.quicken()

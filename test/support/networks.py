@@ -10,7 +10,7 @@ import torch
 from v3reg_ros.config import load_config
 from v3reg_ros.datasets import synthetic
 from v3reg_ros.geometry.working_frame import Geometry
-from v3reg_ros.model.backbone import Backbone, fit_to_grid, locate_backbone
+from v3reg_ros.model.backbone import Backbone, locate_backbone
 from v3reg_ros.model.lifting import Lifting
 from v3reg_ros.model.pyramid import Pyramid
 from v3reg_ros.training.config import Recipe
@@ -42,13 +42,6 @@ def new_backbone(vision):
 backbone = cache(new_backbone)
 
 
-def copy_of(vit):
-    """With the same weights, and a position bias of its own."""
-    other = copy.copy(vit)
-    other._position_bias = {}
-    return other
-
-
 @cache
 def room_pair():
     return synthetic.draw_pair(synthetic.make_scene("room", 3), overlap=(0.4, 0.7))
@@ -57,10 +50,10 @@ def room_pair():
 def encode(network, frame, config):
     """The frame's geometry, and its features."""
     geometry = Geometry.build(frame, config.surface)
-    vit, vision = backbone(config.model.vision), config.model.vision
-    weights = network.adapter(vit.state_dict()) if network.adapter else {}
-    images = (torch.from_numpy(fit_to_grid(view.image, vision.tokens, vit.patch)) for view in frame.views)
-    tokens = [torch.func.functional_call(copy_of(vit), weights, image[None])[0] for image in images]
+    vision = config.model.vision
+    learned = network.adapter is not None and network.adapter.up[0].any()
+    vit = copy.deepcopy(backbone(vision)).adapt(network.adapter) if learned else backbone(vision)
+    tokens = [vit.tokens(view.image) for view in frame.views]
     pyramid = Pyramid.build(geometry.surface, config.model.kpconv, config.model.matching.patch_size)
     lifting = Lifting.build(
         pyramid.points.numpy(), [grid.shape[:2] for grid in tokens], geometry.projectors, vision.split

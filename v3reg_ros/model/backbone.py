@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 from timm.models.vision_transformer import Attention, Mlp, VisionTransformer
 from torch import Tensor, nn
 
+from v3reg_ros.model.adapter import Adapter
 from v3reg_ros.model.config import VisionConfig
 from v3reg_ros.runtime.device import quickest_dtype
 
@@ -93,6 +94,12 @@ class Backbone(nn.Module):
                 self._position_bias[grid] = self._raw_tokens(blank).mean(0)
         tokens = self._raw_tokens(images) - self._position_bias[grid]
         return nn.functional.normalize(tokens - _CENTRING * tokens.mean((1, 2), keepdim=True), dim=-1)
+
+    def adapt(self, adapter: Adapter | None) -> Backbone:
+        """Add an adapter's updates to its weights, for good."""
+        self.load_state_dict(adapter(self.state_dict()) if adapter else {}, strict=False)
+        self.forget_position_bias()
+        return self
 
     def quicken(self) -> Backbone:
         """Turn to the quickest arithmetic on its device, for good: it can then be neither trained nor saved."""
