@@ -1,4 +1,7 @@
 # How the indoor preset's weights are made, on one GPU with 16 cores beside it. See docs/model-card.md.
+model:
+  vision: {adapter_rank: 16, split: 2}
+  transformer: {width: 96, blocks: 3, to_points: true}
 training:
   steps: 1500
   batch: 16

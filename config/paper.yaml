@@ -7,10 +7,10 @@ surface:
   max_points: 10000
 model:
   width: 256
-  vision: {backbone: vit_small_patch14_dinov2.lvd142m, layer: 11, tokens: 256, adapter_rank: 0, split: 1}
+  vision: {backbone: vit_small_patch14_dinov2.lvd142m, layer: 11, tokens: 256}
   kpconv: {widths: [128, 256, 512, 1024], output: 256, blocks: 2, neighbours: 38, radius: 2.5, axes: sensor}
   fusion: {hidden: 512, residual_clip: 0.1, first_pose: true}
-  transformer: {width: 256, heads: 4, blocks: 3, to_points: false}
+  transformer: {width: 256, heads: 4, blocks: 3}
   matching: {patch_pairs: 256, patch_size: 64, top_k: 3, sinkhorn_rounds: 100, max_matches: 5000, local_poses: 12}
 training:
   # 40 epochs of 3DMatch's 20,600 pairs, the first 5 with the backbone frozen.

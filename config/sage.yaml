@@ -6,10 +6,9 @@ surface:
   max_points: 10000
 model:
   width: 256
-  vision: {adapter_rank: 0, split: 1}
   kpconv: {widths: [128, 256, 512, 1024], output: 256, blocks: 2, neighbours: 38, radius: 2.5, axes: sensor}
   fusion: {hidden: 256, gate: false}
-  transformer: {width: 256, heads: 4, blocks: 3, rope: false, to_points: false}
+  transformer: {width: 256, heads: 4, blocks: 3, rope: false}
   sage: {kpconv: true, experts: 4, gaussian_matching: true}
   matching: {patch_pairs: 256, patch_size: 64, top_k: 3, sinkhorn_rounds: 100, max_matches: 6000, local_poses: 12}
 training:

@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from v3reg_ros.config import with_defaults
-from v3reg_ros.model.weights import UNSTORED, flatten_settings, read_tensors, write_tensors
+from v3reg_ros.model.weights import flatten_settings, read_tensors, write_tensors
 from v3reg_ros.training.config import Recipe
 
 _FORMAT = "v3reg-checkpoint 1"
@@ -48,9 +47,9 @@ def stored_recipe(path: Path) -> Recipe:
 
 
 def _recipe(facts: dict[str, Any]) -> Recipe:
-    """Release 0.1.0 stored a setting that is gone, and not those that came since."""
+    """Release 0.1.0 stored a setting that is gone."""
     tree = {name: value for name, value in facts["recipe"].items() if name not in ("cuda_graphs", "pose")}
-    return Recipe.model_validate(with_defaults(tree, {f"model.{name}": value for name, value in UNSTORED.items()}))
+    return Recipe.model_validate(tree)
 
 
 @torch.no_grad()

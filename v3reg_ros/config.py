@@ -92,18 +92,13 @@ def load_config(
         tree.pop("training", None)
     for name, value in (overrides or {}).items():
         tree = _with_setting(tree, name.split("."), value)
+    for name, value in (defaults or {}).items():
+        tree = _with_default(tree, name.split("."), value)
     try:
-        return schema.model_validate(with_defaults(tree, defaults or {}))
+        return schema.model_validate(tree)
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, fault['loc'])) or 'the file'}: {fault['msg']}" for fault in error.errors())
         raise ValueError(f"bad settings in {preset}: {'; '.join(faults)}") from error
-
-
-def with_defaults(tree: Any, defaults: Mapping[str, Any]) -> Any:
-    """A tree of settings, with those that it lacks filled in by dotted name."""
-    for name, value in defaults.items():
-        tree = _with_default(tree, name.split("."), value)
-    return tree
 
 
 def _with_default(tree: Any, keys: list[str], value: Any) -> Any:

@@ -123,6 +123,19 @@ def test_a_place_that_is_like_all_others_says_nothing():
     assert table[1, 1] > table[0, 1] + 0.3 and table[1, 2] < -1 and not table[3].any()
 
 
+def test_split_tokens_are_lifted_as_the_finer_grid_that_they_tile():
+    points, parts = (
+        torch.rand(50, 3) * torch.tensor([2, 1, 0]) + torch.tensor([-1, -0.5, 2]),
+        torch.randn(3, 4, 2, 2, 5),
+    )
+    split, finer = (
+        Lifting.build(points.numpy(), [grid], [wall_camera(0.0)], side) for grid, side in (((3, 4), 2), ((6, 8), 1))
+    )
+    tables = (torch.cat([torch.zeros(1, 5), it.reshape(-1, 5)]) for it in (parts, parts.transpose(1, 2)))
+    assert (split.view == 0).any()
+    torch.testing.assert_close(split.sample(next(tables)), finer.sample(next(tables)))
+
+
 def test_the_residual_is_the_clipped_distance_to_the_nearest_point():
     points, other = torch.rand(40, 3), torch.rand(200, 3)
     T = torch.tensor(rigid((6, 12, 0), (0.1, 0, 0))).float()
@@ -196,7 +209,7 @@ def attention(model, block, x, other, layout, routing):
 
 @pytest.mark.parametrize("off", [None, "rope", "geometric"])
 def test_the_transformer_follows_equations_12_and_13(off):
-    config = TransformerConfig(width=16, heads=2, blocks=2, **({off: False} if off else {}))
+    config = TransformerConfig(width=16, heads=2, blocks=2, to_points=True, **({off: False} if off else {}))
     model = scrambled(transformer.Transformer(config, 10, experts=3))
     inputs, layouts = (torch.randn(7, 10), torch.randn(5, 10)), (random_layout(7), random_layout(5))
     a, b = (linear(model.enter[1], layer_norm(model.enter[0], exact(x))) for x in inputs)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from networks import CONFIG, backbone, encode, match, room_pair, scrambled, small_recipe
+from networks import CONFIG, backbone, encode, match, room_pair, scrambled, shipped_config, small_recipe
 
 from v3reg_ros import Frame
 from v3reg_ros.config import load_config, locate_weights
@@ -34,7 +34,7 @@ def test_the_untrained_network_already_matches():
 
 @pytest.mark.parametrize(("preset", "camera"), [("indoor", True), ("indoor", False), ("outdoor", True)])
 def test_the_shipped_weights_match_better_than_none(preset, camera):
-    config = load_config(preset)
+    config = shipped_config(preset)
     if preset == "indoor":
         radius, pairs = (
             0.1,
@@ -50,7 +50,7 @@ def test_the_shipped_weights_match_better_than_none(preset, camera):
 
 @pytest.mark.parametrize("preset", ["indoor", "outdoor"])
 def test_every_parameter_of_the_shipped_weights_has_learned(preset):
-    config, path = load_config(preset), locate_weights(preset, None)
+    config, path = shipped_config(preset), locate_weights(preset, None)
     untrained, trained = V3Reg(config.model, 384), V3Reg(config.model, 384)
     load_weights(trained, path)
     start = dict(untrained.named_parameters())
@@ -84,7 +84,7 @@ def test_the_first_pose_sees_no_image():
 
 @torch.no_grad()
 def test_the_first_pose_is_right_where_geometry_is_enough():
-    config, pair = load_config("indoor"), room_pair()
+    config, pair = shipped_config("indoor"), room_pair()
     network = V3Reg(config.model, 384)
     load_weights(network, locate_weights("indoor", None))
     (a, first), (b, second) = (encode(network, it.frame(), config) for it in (pair.source, pair.target))

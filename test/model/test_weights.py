@@ -1,8 +1,9 @@
 import pytest
 import torch
-from networks import new_backbone, scrambled, small_recipe
+from networks import new_backbone, room_pair, scrambled, small_recipe
 from safetensors.torch import save_file
 
+from v3reg_ros import Registrar
 from v3reg_ros.model.network import V3Reg
 from v3reg_ros.model.weights import load_weights, save_weights
 
@@ -34,6 +35,18 @@ def test_weights_come_back_under_other_run_time_settings(path):
 def test_a_mismatch_names_the_setting(path, name, value):
     with pytest.raises(ValueError, match=f"{name} = .*, but it is set to {value}"):
         load_weights(network({name: value}), path)
+
+
+def test_a_registrar_takes_its_shape_from_the_weights_and_adds_their_adapter(path):
+    loaded, vision = (
+        Registrar.from_preset("indoor", "cpu", path, overrides={"model.vision.tokens": 48}),
+        small_recipe().model.vision,
+    )
+    assert same(loaded.network, scrambled(network()))
+    image, stock = room_pair().source.color, new_backbone(vision)
+    before, after = stock.tokens(image), stock.adapt(loaded.network.adapter).tokens(image)
+    tokens = loaded.backbone.tokens(image)
+    assert (tokens * after).sum(-1).mean() > 0.97 > 0.8 > (tokens * before).sum(-1).mean()
 
 
 def with_a_flipped_bit(path):

@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from v3reg_ros.config import load_config
+from v3reg_ros.config import load_config, locate_weights
 from v3reg_ros.datasets import synthetic
 from v3reg_ros.geometry.working_frame import Geometry
 from v3reg_ros.model.backbone import Backbone, locate_backbone
 from v3reg_ros.model.lifting import Lifting
 from v3reg_ros.model.pyramid import Pyramid
+from v3reg_ros.model.weights import shape_of
 from v3reg_ros.training.config import Recipe
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
@@ -22,6 +23,9 @@ SMALL = {
     "surface.max_points": 400,
     "model.vision.layer": 1,
     "model.vision.tokens": 48,
+    "model.vision.adapter_rank": 4,
+    "model.vision.split": 2,
+    "model.transformer.to_points": True,
     "training.data.generated": {"room": 2},
     "training.data.views": 8,
     "training.data.validation_clips": 2,
@@ -33,6 +37,10 @@ SMALL = {
 
 def small_recipe(overrides=None, preset="indoor"):
     return load_config(preset, SMALL | (overrides or {}), Recipe)
+
+
+def shipped_config(preset):
+    return load_config(preset, defaults=shape_of(locate_weights(preset, None)))
 
 
 def new_backbone(vision):

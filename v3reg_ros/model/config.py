@@ -13,8 +13,8 @@ class VisionConfig(Settings):
     backbone: str = Field("vit_small_patch14_dinov2.lvd142m", description="A timm vision transformer.")
     layer: int = Field(6, ge=1, description="The block whose tokens are used, from 1. Later ones are not loaded.")
     tokens: int = Field(192, ge=16, le=16_384, description="Images are resized to about this many patches.")
-    adapter_rank: int = Field(16, ge=0, le=256, description="The rank of the backbone's learned updates; 0 is none.")
-    split: int = Field(2, ge=1, le=4, description="Each token is split into this many a side before it is lifted.")
+    adapter_rank: int = Field(0, ge=0, le=256, description="The rank of the backbone's learned updates; 0 is none.")
+    split: int = Field(1, ge=1, le=4, description="Each token is split into this many a side before it is lifted.")
 
 
 class KPConvConfig(Settings):
@@ -45,12 +45,12 @@ class FusionConfig(Settings):
 
 
 class TransformerConfig(Settings):
-    width: int = Field(96, ge=4, description="Channels inside the transformer; a multiple of four times the heads.")
+    width: int = Field(64, ge=4, description="Channels inside the transformer; a multiple of four times the heads.")
     heads: int = Field(2, ge=1, description="Attention heads.")
-    blocks: int = Field(3, ge=1, description="Pairs of self- and cross-attention.")
+    blocks: int = Field(2, ge=1, description="Pairs of self- and cross-attention.")
     rope: bool = Field(True, description="Self-attention knows offsets in the image, by 2D RoPE.")
     geometric: bool = Field(True, description="Self-attention has the 3D term.")
-    to_points: bool = Field(True, description="What the superpoints learn of both frames is added to their points.")
+    to_points: bool = Field(False, description="What the superpoints learn of both frames is added to their points.")
 
     @model_validator(mode="after")
     def _divisible(self) -> TransformerConfig:

@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from v3reg_ros.model.config import ModelConfig
 from v3reg_ros.model.network import V3Reg
 from v3reg_ros.runtime.outputs import written_whole
 
@@ -20,8 +21,6 @@ FORMAT = "v3reg-weights 1"
 # These change how the weights are used, and not what they mean.
 _RUN_TIME = ("matching.", "vision.tokens", "fusion.residual_clip", "fusion.first_pose", "kpconv.neighbours")
 _BACKBONE = "backbone."
-# Settings that release 0.1.0 did not store, as its networks had them.
-UNSTORED = {"vision.adapter_rank": 0, "vision.split": 1, "transformer.to_points": False}
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], kind: str, facts: Mapping[str, Any]) -> None:
@@ -89,7 +88,10 @@ def shape_of(path: Path | None) -> dict[str, Any]:
 
 
 def _settings(facts: Mapping[str, Any]) -> dict[str, Any]:
-    return UNSTORED | dict(flatten_settings(facts.get("model", {})))
+    """Those that came after a file was written are as by default."""
+    return dict(flatten_settings(ModelConfig().model_dump(mode="json"))) | dict(
+        flatten_settings(facts.get("model", {}))
+    )
 
 
 def digest_of(network: V3Reg) -> str:

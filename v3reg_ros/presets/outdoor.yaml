@@ -16,14 +16,11 @@ pose:
 model:
   vision:
     tokens: 432
-    adapter_rank: 0
-    split: 1
   kpconv:
     axes: upright
     spacing: 6.0
   fusion:
     residual_clip: 1.0
-  transformer: {width: 64, blocks: 2, to_points: false}
   matching:
     patch_pairs: 320
     patch_size: 32
