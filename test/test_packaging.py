@@ -34,6 +34,7 @@ ABOVE = {
     "geometry": {"model", "pose", "registrar", "mapping", "evaluation", "training", "datasets", "ros", "cli"},
     "model": {"pose", "registrar", "mapping", "evaluation", "training", "datasets", "ros", "cli"},
     "pose": {"model", "registrar", "mapping", "evaluation", "training", "datasets", "ros", "cli"},
+    "clouds": {"mapping", "evaluation", "training", "ros", "cli"},
     "training": {"ros", "cli"},
     "datasets": {"mapping", "evaluation", "ros", "cli"},
     "mapping": {"evaluation", "ros", "cli"},

@@ -1,17 +1,24 @@
-"""What training on a robot's own recordings gained, on the pairs that it held aside."""
+"""After training on a robot's own recordings: the refit, and what it all gained on the pairs that were held aside."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
 
 from v3reg_ros import datasets
+from v3reg_ros.config import Config
 from v3reg_ros.datasets.drawing import draw_pairs
 from v3reg_ros.datasets.sequence import Sample
+from v3reg_ros.evaluation.calibration.procedure import refit
 from v3reg_ros.evaluation.calibration.trials import Trial
 from v3reg_ros.evaluation.metrics import DOUBT, RMSE_RULE, V3REG_RULE, pose_error
 from v3reg_ros.geometry.se3 import invert
 from v3reg_ros.registrar import Registrar
+from v3reg_ros.runtime.outputs import written_whole
 from v3reg_ros.training.labelling import Labelled
 
 _PAIRS_PER_BAND = 100
@@ -33,6 +40,21 @@ def trials(recording: Labelled) -> tuple[Trial, Trial]:
     frames = {name: (recording.load(int(name)), poses[int(name)]) for name in used}
     unseen = [pair for pair in pairs if held[int(pair.source)] or held[int(pair.target)]]
     return Trial(frames, [pair for pair in pairs if pair not in unseen]), Trial(frames, unseen)
+
+
+def refitted(weights: Path, registrar: Registrar, seen: Sequence[Trial]) -> Path:
+    """Refit the confidence of a registrar that has those weights, and write beside them a preset that uses it."""
+    frames, pairs = {}, []
+    for number, trial in enumerate(seen):
+        frames |= {f"{number}/{name}": posed for name, posed in trial.frames.items()}
+        pairs += [replace(it, source=f"{number}/{it.source}", target=f"{number}/{it.target}") for it in trial.pairs]
+    calibration = weights.with_name("calibration.safetensors").resolve()
+    refit(registrar, Trial(frames, pairs)).save(calibration)
+    settings = registrar.config.model_dump(mode="json", include=set(Config.model_fields))
+    settings["pose"]["calibration"] = str(calibration)
+    with written_whole(preset := weights.with_suffix(".yaml")) as draft:
+        draft.write_text(yaml.safe_dump(settings, sort_keys=False))
+    return preset
 
 
 def outcomes(registrar: Registrar, trials: Sequence[Trial]) -> Counter[tuple[str, str]]:

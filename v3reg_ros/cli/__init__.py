@@ -22,7 +22,7 @@ COMMANDS: dict[str, str] = {
     "rig": "print the node's parameters for the topics and frames in a bag",
     "parameters": "print the node's parameters, with their defaults and ranges",
     "play": "replay a bag to the running node",
-    "train": "train the network on recordings with poses, and on generated scenes",
+    "train": "train the network on recordings, with or without poses, and on generated scenes",
     "assets": "pack furniture meshes and photographs for the generated training scenes",
     "benchmark": "time registration and tracking, stage by stage, beside other methods",
     "fetch": "download the backbone and compile the kernels, ahead of the first start",

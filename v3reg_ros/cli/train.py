@@ -105,11 +105,14 @@ def _recipe(args: argparse.Namespace) -> tuple[Recipe, Path | None]:
 
 
 def _conclude(before: Registrar, labelled: list[Labelled], args: argparse.Namespace) -> None:
+    from v3reg_ros.registrar import Registrar
     from v3reg_ros.training.adaptation import comparison, is_better, outcomes, refitted, trials
+    from v3reg_ros.training.trainer import WEIGHTS
 
     seen, unseen = zip(*map(trials, labelled), strict=True)
-    preset = refitted(before, args.output, seen, args.backbone_path)
-    after = type(before).from_preset(preset, args.device, backbone_path=args.backbone_path)
+    weights = args.output / WEIGHTS
+    preset = refitted(weights, Registrar(before.config, args.device, weights, args.backbone_path), seen)
+    after = Registrar.from_preset(preset, args.device, backbone_path=args.backbone_path)
     counts = outcomes(before, unseen), outcomes(after, unseen)
     print(comparison(*counts))
     print(
