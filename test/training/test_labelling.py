@@ -45,7 +45,7 @@ def test_training_never_draws_a_held_aside_frame():
 
 @pytest.mark.slow
 def test_one_command_learns_from_a_recording_without_poses(tmp_path, capsys):
-    samples = [view(step) for step in range(0, 42, 3)]
+    samples = [view(step) for step in range(0, 63, 3)]
     for path in write_3dmatch(tmp_path / "walk", samples).rglob("*.pose.txt"):
         path.unlink()
     small = {"steps": 2, "validation_pairs": 2, "data.generated": {}, "data.clips_per_recording": 1, "data.views": 6}
@@ -58,8 +58,8 @@ def test_one_command_learns_from_a_recording_without_poses(tmp_path, capsys):
         AcceleratorState._reset_state(reset_partial_state=True)
         torch.set_flush_denormal(False)
     printed = capsys.readouterr().out
-    assert "14 of 14 frames are model-labelled" in printed and "before and after" in printed
+    assert "21 of 21 frames are model-labelled" in printed and "before and after" in printed
     _, poses = read_tum_trajectory(next((tmp_path / "run" / "labels").iterdir()))
-    assert_near(invert(poses[0]) @ poses[-1], invert(samples[0].T_world_sensor) @ samples[-1].T_world_sensor, 0.1, 2)
+    assert_near(invert(poses[0]) @ poses[10], invert(samples[0].T_world_sensor) @ samples[10].T_world_sensor, 0.1, 2)
     adapted = Registrar.from_preset(tmp_path / "run" / "weights.yaml", "cpu")
     assert adapted.register(samples[1].frame(), samples[0].frame()).accepted
