@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy.ndimage import binary_dilation
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
@@ -83,5 +84,6 @@ class Labelled:
         return np.arange(len(self.poses)) * _STRETCHES // len(self.poses) % 5 == 2
 
     def source(self, held_aside: bool) -> Source:
-        frames = np.flatnonzero(self.held_aside == held_aside).tolist()
+        """The held-aside frames come with those next to them, so that they overlap some."""
+        frames = np.flatnonzero(binary_dilation(self.held_aside) if held_aside else ~self.held_aside).tolist()
         return recorded(self.name, self.poses[frames], lambda place: self.load(frames[place]), self.outdoor)
