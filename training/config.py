@@ -69,7 +69,7 @@ class LossConfig(Settings):
 class TrainingConfig(Settings):
     steps: PositiveInt = Field(2000, description="Optimiser steps.")
     batch: PositiveInt = Field(1, description="Groups that each process takes at once in a step.")
-    rate: PositiveFloat = Field(2e-3, description="AdamW's peak learning rate.")
+    rate: PositiveFloat = Field(7e-4, description="AdamW's peak learning rate. From the start, take three times it.")
     warm_up: NonNegativeInt = Field(60, description="Steps in which the rate rises. It then falls as a cosine.")
     weight_decay: NonNegativeFloat = Field(0.02, description="AdamW's, on the matrices.")
     backbone_from: NonNegativeInt | None = Field(None, description="Fine-tune the backbone from this step on.")

@@ -30,6 +30,7 @@ SMALL = {
     "training.data.views": 8,
     "training.data.validation_clips": 2,
     "training.validation_pairs": 2,
+    "training.rate": 2e-3,
     "training.warm_up": 2,
     "training.workers": 0,
 }
