@@ -51,7 +51,8 @@ def test_the_motion_so_far_carries_it_round_a_bare_box():
     b, size, paint = Builder(np.random.default_rng(0)), np.array([20, 20, 3.0]), Material(PLAIN, (0.8, 0.8, 0.8), 1)
     rooms.shell(b, size, paint, [paint] * 4)
     b.box((0, 0, 0), (0.8, 0.8, 0.7), Material(PLAIN, (0.3, 0.4, 0.6), 1))
-    island, walker = rooms.indoors(b, "box", size, [[0, 0, 1], [1, 0, 1]], [[0, 0, 2]], even=True), Walker()
+    island = rooms.indoors(b, "box", size, [[0, 0, 1], [1, 0, 1]], [[0, 0, 2]], even=True)
+    walker = Walker(find_floor=False)
     angles = np.radians(np.arange(30, 170, 10))
     poses = [synthetic.pose(walks.CAMERA, (-1.6 * np.cos(a), -1.6 * np.sin(a), 1.5), a, -0.65) for a in angles]
     for T in poses:
@@ -79,7 +80,7 @@ def test_the_gyroscope_predicts_a_sudden_turn_so_that_the_network_is_not_needed(
     walker = Walker()
     for step in (0, 0, 3):
         estimate = walker.see(step, R_gyro_base=true_base(step)[:3, :3], T_wheels_base=true_base(step))
-    assert_near(estimate.T_map_base, true_base(3))
+    assert_near(estimate.T_map_base, true_base(3, 0))
     assert "encode" not in walker.update.timings
 
 

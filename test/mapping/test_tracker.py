@@ -35,7 +35,7 @@ def saved(walked, tmp_path_factory):
 
 def test_it_follows_a_walk_from_a_map_that_starts_at_the_base(walked):
     walker, estimates = walked
-    np.testing.assert_allclose(estimates[0].T_map_base, np.eye(4), atol=1e-9)
+    np.testing.assert_allclose(estimates[0].T_map_base[:3, 3], 0, atol=1e-9)
     for step, estimate in estimates.items():
         assert_near(estimate.T_map_base, true_base(step))
     assert 3 <= len(walker.map) <= 9 and walker.tracker.state is State.TRACKING
@@ -75,7 +75,9 @@ def test_an_unknown_place_starts_a_segment_that_joins_the_map_when_they_meet(sav
     estimates = {step: walker.see(step) for step in range(32, 13, -2)}
     assert estimates[32].T_map_base is None and walker.map.segments() == {0}
     assert_near(estimates[14].T_map_base, true_base(14))
-    assert_near(estimates[16].T_odom_base, true_base(16, first=32), metres=0.1, degrees=3)
+    assert_near(
+        invert(estimates[32].T_odom_base) @ estimates[16].T_odom_base, true_base(16, first=32), metres=0.1, degrees=3
+    )
     assert_near(walker.map.trajectory()[1][17], true_base(32), metres=0.15, degrees=4)
 
 
@@ -126,10 +128,10 @@ def test_a_hint_is_checked_and_never_trusted(saved):
 def test_the_robots_own_odometry_is_kept_and_its_drift_goes_to_map_to_odom():
     walker, start = Walker(), motion_of(np.array([5, -3, 0, 0, 0, 1.0]))
     for step in range(0, 8, 2):
-        odometry = start @ true_base(step) @ motion_of(step * np.array([0.02, 0, 0, 0, 0, 0.01]))
+        odometry = start @ true_base(step, 0) @ motion_of(step * np.array([0.02, 0, 0, 0, 0, 0.01]))
         estimate = walker.see(step, odometry)
         np.testing.assert_allclose(estimate.T_odom_base, odometry, atol=1e-9)
-        assert_near(estimate.T_map_base, true_base(step))
+        assert_near(estimate.T_map_base, true_base(step, 0))
 
 
 def test_walking_the_same_way_again_adds_no_keyframes(saved):
@@ -192,7 +194,7 @@ def with_person(sample, x, distance=0.5, width=0.55):
 
 @pytest.mark.parametrize("turn", [0, 0.1], ids=["fixed", "panning"])
 def test_a_person_who_fills_most_of_the_first_view_does_not_drag_the_camera(turn):
-    walker = Walker()
+    walker = Walker(find_floor=False)
     for index in range(8):
         frame, covered = with_person(walks.view(40 + turn * index), 0.02 * index)
         assert index or covered > 0.6
@@ -220,7 +222,7 @@ def test_georeferenced_frames_are_mapped_and_found_again_exactly(tmp_path):
 def test_a_map_of_release_0_1_still_places_a_frame():
     walker = Walker(Path(__file__).parents[1] / "released" / "room.v3map", localize_only=True)
     refresh_descriptors(walker.map, walks.registrar())
-    assert_near(walker.find(2).T_map_base, true_base(2), metres=0.1, degrees=2)
+    assert_near(walker.find(2).T_map_base, true_base(2, 0), metres=0.1, degrees=2)
 
 
 def test_a_keyframe_on_request_stays_even_beside_another():
@@ -259,7 +261,7 @@ def test_a_map_still_serves_after_the_network_changes(saved):
 
 @pytest.mark.parametrize("kind", ["blank_wall", "corridor"])
 def test_sliding_along_a_wall_is_never_a_confident_wrong_pose(kind):
-    place, walker = walks.scene(kind, 0), Walker()
+    place, walker = walks.scene(kind, 0), Walker(find_floor=False)
     start = walks.elsewhere(kind).T_world_sensor
     along = np.eye(4)
     along[:3, 3] = 0.4 * (np.diff(place.roam, axis=0)[0] == np.diff(place.roam, axis=0).max())

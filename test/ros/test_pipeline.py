@@ -38,7 +38,7 @@ def test_after_a_clock_jump_old_odometry_is_forgotten_and_tracking_goes_on():
         return robot.send(make.rgbd(walks.view(step), seconds) | ({} if static else {"tf_static": None}) | odometry)
 
     send(0, 500.0, static=True), send(2, 500.2, static=False)
-    assert_near(send(0, 100.0, static=False).estimate.T_map_base, true_base(0))
+    assert_near(send(0, 100.0, static=False).estimate.T_map_base, true_base(0, 0))
     assert robot.pipeline.receiver.intake.jumps == 1
 
 

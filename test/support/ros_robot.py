@@ -4,6 +4,7 @@ import numpy as np
 import ros_messages as make
 import walks
 
+from v3reg_ros.geometry.se3 import invert
 from v3reg_ros.ros.pipeline import Pipeline
 from v3reg_ros.ros.settings import node_config
 
@@ -34,11 +35,12 @@ def second(**changes):
 
 
 def pose_after(messages, **parameters):
+    """As seen from the base at step 0."""
     robot = Robot(**parameters)
-    robot.send(make.rgbd(walks.view(0)))
+    first = robot.send(make.rgbd(walks.view(0)))
     update = robot.send(messages)
     assert update is not None, robot.pipeline.fault
-    return update.estimate.T_map_base
+    return invert(first.estimate.T_map_base) @ update.estimate.T_map_base
 
 
 def metres():

@@ -11,6 +11,7 @@ from v3reg_ros.datasets.synthetic.demo import living_room
 from v3reg_ros.datasets.synthetic.viewpoints import draw_pose
 from v3reg_ros.geometry.se3 import invert, rotation_angle
 from v3reg_ros.mapping.keyframe_map import KeyframeMap
+from v3reg_ros.mapping.level import Level
 from v3reg_ros.mapping.motion import T_BODY_OPTICAL
 from v3reg_ros.mapping.settings import MappingConfig
 from v3reg_ros.mapping.tracker import Observation, Tracker
@@ -56,10 +57,15 @@ def mapped():
     return tracker.map
 
 
-def true_base(step, first=0):
-    """The camera's body at a step, in a map that starts at step `first`."""
-    start, now = (view(each).T_world_sensor @ invert(T_BODY_OPTICAL) for each in (first, step))
-    return invert(start) @ now
+def true_base(step, first=None):
+    """The camera's body at a step: in the level map that starts at step 0, or as seen from step `first`."""
+    start, now = (view(each).T_world_sensor @ invert(T_BODY_OPTICAL) for each in (first or 0, step))
+    return invert(start) @ now if first is not None else upright(start) @ invert(start) @ now
+
+
+def upright(T_world_base):
+    """The pose at which a base starts a level map."""
+    return Level(T_world_base[2, :3], 1.0).upright(np.eye(4))
 
 
 def assert_near(found, truth, metres=0.05, degrees=1.5):

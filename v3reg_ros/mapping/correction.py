@@ -40,7 +40,7 @@ class Problem:
         self.poses = {name: keyframes.keyframes[name].pose for name in moving | self._fixed}
         levels = ((name, keyframes.keyframes[name].level) for name in moving if keyframes.is_level)
         self._levels = {name: level for name, level in levels if level}
-        if self._fixed and (first := next(iter(keyframes.keyframes))) in moving:
+        if (self._fixed or keyframes.loaded) and (first := next(iter(keyframes.keyframes))) in moving:
             self._fixed.add(first)
 
     def graph(self, edges: Sequence[Edge], poses: dict[int, np.ndarray] | None = None) -> Graph:

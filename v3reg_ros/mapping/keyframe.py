@@ -37,12 +37,13 @@ class PackedView:
 
 @dataclass(frozen=True, eq=False)
 class PackedFrame:
-    """A frame with its images as JPEG and its points as (N, 3) int16 `cells` of `step` metres."""
+    """A frame with its images as JPEG and its points as (N, 3) int16 `cells` of `step` metres. colors: a cloud's."""
 
     cells: Array
     step: float
     views: tuple[PackedView, ...]
     origin: np.ndarray | None
+    colors: Array | None = None
 
     @classmethod
     def pack(cls, frame: Frame) -> PackedFrame:
@@ -50,11 +51,13 @@ class PackedFrame:
         kept = extents <= _FURTHEST_IN_MEDIANS * np.median(extents)
         step = max(float(extents[kept].max()) / _LARGEST_CELL, 1e-6)
         views = tuple(PackedView(_compress(view.image), view.intrinsics, view.T_camera_sensor) for view in frame.views)
-        return cls(np.rint(frame.points[kept] / step).astype(np.int16), step, views, frame.origin)
+        colors = None if frame.colors is None or views else frame.colors[kept]
+        return cls(np.rint(frame.points[kept] / step).astype(np.int16), step, views, frame.origin, colors)
 
     def unpack(self) -> Frame:
         views = tuple(View(_decompress(view.jpeg), view.intrinsics, view.T_camera_sensor) for view in self.views)
-        return Frame(np.asarray(self.cells) * np.float32(self.step), views, self.origin)
+        colors = None if self.colors is None else np.asarray(self.colors)
+        return Frame(np.asarray(self.cells) * np.float32(self.step), views, self.origin, colors=colors)
 
     def same_sensor(self, other: PackedFrame | Frame) -> bool:
         """Going by the calibration, which no two cameras share."""
@@ -62,7 +65,7 @@ class PackedFrame:
 
     @property
     def nbytes(self) -> int:
-        return self.cells.nbytes + sum(view.jpeg.nbytes for view in self.views)
+        return self.cells.nbytes + getattr(self.colors, "nbytes", 0) + sum(view.jpeg.nbytes for view in self.views)
 
 
 @dataclass(eq=False)
@@ -118,7 +121,8 @@ class Keyframe:
     def move(self, place: Callable[[Array], Array]) -> None:
         """Put its points and images in another place: in memory, or on disk."""
         views = tuple(replace(view, jpeg=place(view.jpeg)) for view in self.frame.views)
-        frame = replace(self.frame, cells=place(self.frame.cells), views=views)
+        colors = None if self.frame.colors is None else place(self.frame.colors)
+        frame = replace(self.frame, cells=place(self.frame.cells), views=views, colors=colors)
         self.frame, self.points, self.colors = frame, place(self.points), place(self.colors)
 
 

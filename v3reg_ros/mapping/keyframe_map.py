@@ -25,11 +25,15 @@ MAP_SEGMENT = 0
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Waypoint:
-    """A pose of the robot's base, kept relative to a keyframe so that it follows the map's corrections."""
+    """A pose of the robot's base, kept relative to a keyframe so that it follows the map's corrections.
+
+    session: it differs between the runs that the map was made in.
+    """
 
     stamp: float
     keyframe: Keyframe
     T_keyframe_base: np.ndarray
+    session: int = 0
 
 
 class KeyframeMap:
@@ -51,7 +55,7 @@ class KeyframeMap:
         self.links: dict[int, dict[int, Edge]] = {}
         self.waypoints: deque[Waypoint] = deque(maxlen=config.trajectory_length)
         self.nbytes = 0
-        self.next_id = self.removed_edges = 0
+        self.next_id = self.removed_edges = self.session = 0
 
     def __len__(self) -> int:
         return len(self.keyframes)
@@ -190,7 +194,9 @@ class KeyframeMap:
         for edge in edges.values():
             self.link(edge.reversed().then(to_heir))
         moved = (
-            Waypoint(each.stamp, heir, T_heir_keyframe @ each.T_keyframe_base) if each.keyframe is keyframe else each
+            replace(each, keyframe=heir, T_keyframe_base=T_heir_keyframe @ each.T_keyframe_base)
+            if each.keyframe is keyframe
+            else each
             for each in self.waypoints
         )
         self.waypoints = deque(moved, self.waypoints.maxlen)
@@ -200,7 +206,7 @@ class KeyframeMap:
         later = [self.waypoints.pop()]
         while later[-1].stamp != before and self.waypoints:
             later.append(self.waypoints.pop())
-        self.waypoints.extend([waypoint, *reversed(later)])
+        self.waypoints.extend([replace(waypoint, session=self.session), *reversed(later)])
         self.changes += 1
 
     def trajectory(self, most: int | None = None, first: int = 0) -> tuple[np.ndarray, np.ndarray]:

@@ -131,6 +131,8 @@ class Snapshot:
             "waypoints/keyframes": np.array([waypoint.keyframe.id for waypoint in waypoints], dtype=np.int64),
             "waypoints/poses": np.array([waypoint.T_keyframe_base for waypoint in waypoints]),
         }
+        if any(sessions := [waypoint.session for waypoint in waypoints]):
+            arrays["waypoints/sessions"] = np.array(sessions, dtype=np.int64)
         for keyframe in self.keyframes:
             own: dict[str, Array] = {"pose": keyframe.pose.astype(np.float64)}
             own |= {"bend": keyframe.bend} if keyframe.bend.any() else {}
@@ -139,6 +141,7 @@ class Snapshot:
                 frame = keyframe.frame
                 own |= {field: getattr(keyframe, field) for field in ("descriptor", "points", "colors")}
                 own |= {"cells": frame.cells} | ({} if frame.origin is None else {"origin": frame.origin})
+                own |= {} if frame.colors is None else {"cell_colors": frame.colors}
                 for index, view in enumerate(frame.views):
                     own |= {f"{index}/{field}": value for field, value in vars(view).items()}
             arrays |= {f"{keyframe.id}/{field}": value for field, value in own.items()}
@@ -234,7 +237,7 @@ def _rebuild(keyframes: KeyframeMap, manifest: _Manifest, arrays: Mapping[str, S
             for view in (f"{name}/{index}" for index in range(record.views))
         )
         origin = read(f"{name}/origin") if f"{name}/origin" in arrays else None
-        frame = PackedFrame(arrays[f"{name}/cells"], record.step, views, origin)
+        frame = PackedFrame(arrays[f"{name}/cells"], record.step, views, origin, arrays.get(f"{name}/cell_colors"))
         pose, descriptor = as_rigid(read(f"{name}/pose"), "a keyframe's pose"), read(f"{name}/descriptor")
         points, colors = arrays[f"{name}/points"], arrays[f"{name}/colors"]
         keyframe = Keyframe(
@@ -252,6 +255,8 @@ def _rebuild(keyframes: KeyframeMap, manifest: _Manifest, arrays: Mapping[str, S
         raise ValueError("it has no keyframe")
     for ends, T, covariance in zip(manifest.edges, read("edges/poses"), read("edges/covariances"), strict=True):
         keyframes.link(Edge(*ends, T, covariance))
-    columns = (read(f"waypoints/{field}") for field in ("stamps", "keyframes", "poses"))
-    for stamp, name, T in zip(*columns, strict=True):
-        keyframes.waypoints.append(Waypoint(float(stamp), keyframes.keyframes[name], T))
+    columns = [read(f"waypoints/{field}") for field in ("stamps", "keyframes", "poses")]
+    sessions = read("waypoints/sessions") if "waypoints/sessions" in arrays else np.zeros(len(columns[0]), int)
+    for stamp, name, T, session in zip(*columns, sessions.tolist(), strict=True):
+        keyframes.waypoints.append(Waypoint(float(stamp), keyframes.keyframes[name], T, session))
+    keyframes.session = int(sessions.max(initial=0)) + 1

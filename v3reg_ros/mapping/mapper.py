@@ -5,12 +5,14 @@ from __future__ import annotations
 import threading
 from collections import Counter, deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from v3reg_ros.mapping.cache import EncodingCache
 from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.mapping.keyframe_map import MAP_SEGMENT, KeyframeMap
+from v3reg_ros.mapping.levelling import first_level, level_of
 from v3reg_ros.mapping.local_map import LocalMap
 from v3reg_ros.mapping.loops import LoopCloser, edge_of
 from v3reg_ros.mapping.observation import Observation
@@ -40,16 +42,23 @@ class Mapper:
         self.loops = LoopCloser(keyframes, self.cache, lock, counts)
         self.chores: deque[Iterator[None]] = deque()
         self._lock, self._counts, self._made = lock, counts, 0
+        # Only a map that this run began is turned by the floor, so a loaded one keeps its frame.
+        self._by_floor = False
         self._loaded = next(reversed(keyframes.keyframes.values()), None)
 
     def query(self, observation: Observation) -> Query:
         if self._loaded and self._loaded.frame.same_sensor(observation.frame):
             self.cache.bend, self._loaded = self._loaded.bend, None
-        return Query(observation.frame, self.cache, self.map.usable(observation.level))
+        return Query(observation.frame, self.cache, None if self._by_floor else self.map.usable(observation.level))
 
-    def start_segment(self, query: Query, stamp: float, pose: np.ndarray) -> Keyframe:
-        keyframe = Keyframe.of(query.frame, query.encoding, stamp)
-        keyframe.segment, keyframe.pose = max(self.map.segments(), default=MAP_SEGMENT - 1) + 1, pose
+    def start_segment(self, query: Query, seen: Observation) -> Keyframe:
+        keyframe = Keyframe.of(query.frame, query.encoding, seen.stamp)
+        if query.level is None and self.config.find_floor and (self._by_floor or not len(self.map)):
+            keyframe.level = first_level(query.encoding.points, seen)
+            self._by_floor |= keyframe.level is not None
+        level = query.level or keyframe.level
+        keyframe.pose = (level.upright(seen.T_base_sensor) if level else np.eye(4)) @ seen.T_base_sensor
+        keyframe.segment = max(self.map.segments(), default=MAP_SEGMENT - 1) + 1
         self._add(keyframe, query)
         return keyframe
 
@@ -70,7 +79,9 @@ class Mapper:
                 local = LocalMap(query, self.map, fix.keyframe, fix.pose)
             fix = local.polish(fix)
         query.surfels()
-        return Keyframe.of(query.frame, query.encoding, stamp), fix
+        keyframe = replace(Keyframe.of(query.frame, query.encoding, stamp), bend=query.bend)
+        keyframe.level = level_of(keyframe, fix.pose) if self._by_floor else None
+        return keyframe, fix
 
     def attach(self, keyframe: Keyframe, query: Query, fix: Fix) -> None:
         keyframe.segment, keyframe.pose, keyframe.degenerate = fix.keyframe.segment, fix.pose, bool(fix.free)
@@ -110,7 +121,7 @@ class Mapper:
                     self._counts["evicted"] += 1
 
     def _add(self, keyframe: Keyframe, query: Query) -> None:
-        keyframe.level, keyframe.bend = query.level, query.bend
+        keyframe.level, keyframe.bend = query.level or keyframe.level, query.bend
         self.map.add(keyframe)
         self.cache.put(keyframe, query.encoding)
         self.cache.put_surfels(keyframe, query.bend, query.surfels())

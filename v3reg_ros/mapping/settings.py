@@ -33,6 +33,9 @@ class MappingConfig(Settings):
         0.5, ge=0, le=1e6, description="Seconds for which constant velocity may supply a direction that is free."
     )
     planar: bool = Field(False, description="The base stays on one flat floor: publish only x, y and heading.")
+    find_floor: bool = Field(
+        True, description="Keep z up in a new indoor map by its floor and walls, where no IMU or level base does."
+    )
     refine: bool = Field(
         True, description="Measure a depth camera's bend, and offline refine the whole map at the end."
     )

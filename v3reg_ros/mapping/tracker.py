@@ -103,6 +103,8 @@ class Tracker:
                 if observation.delays is None or followed:
                     self._consider_keyframe(query, fix, observation.stamp)
             elif keyframe := self._start_segment(query, observation):
+                if self._odometry.last is None and observation.T_odom_base is None:
+                    prediction = Prediction(keyframe.pose)
                 estimate = self._accept(observation, query, prediction, keyframe, None, False)
             elif not self.config.localize_only and len(self.map) and len(query.encoding.points):
                 self._missed.add(observation)
@@ -170,7 +172,8 @@ class Tracker:
         covariance, overlap = (
             (fix.registration.covariance, fix.registration.overlap) if fix else (np.zeros((6, 6)), 0.0)
         )
-        self.map.waypoints.append(waypoint := Waypoint(seen.stamp, keyframe, T_keyframe_sensor @ T_sensor_base))
+        waypoint = Waypoint(seen.stamp, keyframe, T_keyframe_sensor @ T_sensor_base, self.map.session)
+        self.map.waypoints.append(waypoint)
         since = (before.fixed_at, prediction.way or 0.0) if fix and fix.free and before else (seen.stamp, 0.0)
         last = Last(seen, waypoint, fix is None, T_odom_sensor, covariance, overlap, *since)
         twist = self._odometry.advance(last, motion, prediction.gap)
@@ -204,8 +207,7 @@ class Tracker:
         reason, has_wheels = query.with_itself(), seen.T_odom_base is not None or seen.T_wheels_base is not None
         if reason is not Reason.ACCEPTED and not (reason is Reason.DEGENERATE and has_wheels):
             return None
-        T_map_base = query.level.upright(seen.T_base_sensor) if query.level else np.eye(4)
-        keyframe = self.mapper.start_segment(query, seen.stamp, T_map_base @ seen.T_base_sensor)
+        keyframe = self.mapper.start_segment(query, seen)
         keyframe.degenerate = reason is Reason.DEGENERATE
         return keyframe
 
@@ -287,5 +289,7 @@ class Tracker:
         T_keyframe_sensor = fix.registration.T_target_source
         self._T_odom_reference = last.T_odom_sensor @ invert(T_keyframe_sensor)
         T_keyframe_base = T_keyframe_sensor @ invert(last.observation.T_base_sensor)
-        self.map.waypoints[-1] = waypoint = Waypoint(last.observation.stamp, fix.keyframe, T_keyframe_base)
+        self.map.waypoints[-1] = waypoint = replace(
+            last.waypoint, keyframe=fix.keyframe, T_keyframe_base=T_keyframe_base
+        )
         self._odometry.last, self._missed.view = replace(last, waypoint=waypoint), (query, fix, waypoint.stamp)

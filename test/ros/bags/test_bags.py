@@ -114,7 +114,7 @@ def test_the_truth_is_the_bases_from_every_source(room_bag, tmp_path, source):
             with pytest.raises(ValueError, match="5 poses and /depth/image has 6"):
                 read_truth(bag, config, str(name))
     np.testing.assert_allclose(truth.stamps, cameras.stamps)
-    np.testing.assert_allclose(invert(truth.poses[0]) @ truth.poses, [true_base(step) for step in STEPS], atol=1e-6)
+    np.testing.assert_allclose(invert(truth.poses[0]) @ truth.poses, [true_base(step, 0) for step in STEPS], atol=1e-6)
 
 
 def test_missing_and_broken_frames_are_counted(tmp_path):

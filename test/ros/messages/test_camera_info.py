@@ -24,7 +24,7 @@ def test_depth_with_its_own_size_intrinsics_and_frame_is_projected_through_both(
         depth=raw(depth, "16UC1" if depth.dtype == np.uint16 else "32FC1", frame="depth_optical_frame"),
     )
     np.testing.assert_allclose(Robot().observe(messages).frame.views[0].T_camera_sensor, T_color_depth, atol=1e-9)
-    assert_near(pose_after(messages), true_base(2))
+    assert_near(pose_after(messages), true_base(2, 0))
     with pytest.raises(ValueError, match="no camera_info on depth/camera_info"):
         Robot().observe(messages | {"depth_info": None})
 
@@ -52,7 +52,7 @@ def test_distortion_is_undone(model, coefficients):
     messages = second(color=raw(color, "rgb8"), depth=raw(depth, "16UC1"), color_info=info)
     restored, clean = Robot().observe(messages).frame.views[0].image, walks.view(2).color.astype(int)
     assert np.abs(restored - clean)[4:-4, 4:-4].mean() < np.abs(color - clean).mean() / 4
-    assert_near(pose_after(messages), true_base(2), metres=0.03, degrees=0.7)
+    assert_near(pose_after(messages), true_base(2, 0), metres=0.03, degrees=0.7)
 
 
 @pytest.mark.parametrize(

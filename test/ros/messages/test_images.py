@@ -99,7 +99,7 @@ def test_every_depth_encoding_gives_the_same_points(name):
 @pytest.mark.parametrize(("color", "depth"), [("mono8", "16UC1"), ("bayer_grbg8", "inverse depth"), ("jpeg", "mono16")])
 def test_lossy_encodings_give_the_same_pose(color, depth):
     messages = second(color=COLORS[color][0](walks.view(2).color), depth=DEPTHS[depth]())
-    assert_near(pose_after(messages), true_base(2), metres=0.03, degrees=0.7)
+    assert_near(pose_after(messages), true_base(2, 0), metres=0.03, degrees=0.7)
 
 
 def short_image():
