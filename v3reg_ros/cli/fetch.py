@@ -5,7 +5,11 @@ With a folder, the backbone is also saved there, for a robot that is offline: gi
 
 import argparse
 import shutil
+from importlib import import_module
 from pathlib import Path
+
+# Only the kernels of imported modules are compiled.
+_WITH_KERNELS = "tracker", "grid", "export"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +32,8 @@ def run(args: argparse.Namespace) -> int:
         with written_whole(path := args.folder / f"{name}.safetensors") as draft:
             shutil.copyfile(found, draft)
         print(f"Saved {path} ({path.stat().st_size / 1e6:.0f} MB). Use it with backbone_path:={args.folder.resolve()}")
+    for module in _WITH_KERNELS:
+        import_module(f"v3reg_ros.mapping.{module}")
     compile_kernels()
     print("The backbone and the kernels are ready.")
     return 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -19,11 +19,15 @@ OUTDOOR_VOXEL, OUTDOOR_RADIUS = 0.3, 0.6
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
-    """points: (N, 3) metres. colors: (N, 3) RGB uint8. viewpoint: (3,) where the sensor stood."""
+    """points: (N, 3) metres. colors: (N, 3) RGB uint8. viewpoint: (3,) where the sensor stood.
+
+    normals: (N, 3) unit vectors, towards the side that was seen.
+    """
 
     points: np.ndarray
     colors: np.ndarray | None = None
     viewpoint: np.ndarray | None = None
+    normals: np.ndarray | None = None
 
     @classmethod
     def from_frame(cls, frame: Frame) -> Cloud:
@@ -32,10 +36,11 @@ class Cloud:
 
     def moved(self, T: np.ndarray) -> Cloud:
         viewpoint = None if self.viewpoint is None else transform_points(T, self.viewpoint.astype(np.float64))
-        return Cloud(transform_points(T, self.points.astype(np.float64)), self.colors, viewpoint)
+        normals = None if self.normals is None else self.normals @ T[:3, :3].T
+        return Cloud(transform_points(T, self.points.astype(np.float64)), self.colors, viewpoint, normals)
 
     def painted(self, color: tuple[int, int, int]) -> Cloud:
-        return Cloud(self.points, np.tile(np.array(color, dtype=np.uint8), (len(self.points), 1)), self.viewpoint)
+        return replace(self, colors=np.tile(np.array(color, dtype=np.uint8), (len(self.points), 1)))
 
 
 def merge(clouds: Sequence[Cloud]) -> Cloud:

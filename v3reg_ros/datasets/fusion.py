@@ -24,18 +24,28 @@ def fuse_depth(views: Sequence[DepthView]) -> np.ndarray:
     return cached("fragments", digest(_VOXEL, _TRUNCATION, _MAX_DEPTH, _CENTRE, *inputs), lambda: _surface(views))
 
 
+def tsdf_grid(voxel: float) -> Any:
+    return _o3d.t.geometry.VoxelBlockGrid(("tsdf", "weight"), (o3d.core.float32,) * 2, (1, 1), voxel, 8)
+
+
+def integrate(grid: Any, view: DepthView, max_depth: float, truncation: float) -> None:
+    """Add a view whose pose is T_camera_grid. truncation: in voxels."""
+    depth, K, T = view
+    metres = depth.astype(np.float32) / np.float32(1000 if depth.dtype == np.uint16 else 1)
+    # Open3D looks for surface in every fourth pixel, and fails if there is none.
+    if ((metres > 0) & (metres < max_depth))[:-3:4, :-3:4].any():
+        image, K, T = map(_o3d.core.Tensor, (metres, K.astype(np.float64), T))
+        given = _o3d.t.geometry.Image(image), K, T, 1.0, max_depth, truncation
+        grid.integrate(grid.compute_unique_block_coordinates(*given), *given)
+
+
 def _surface(views: Sequence[DepthView]) -> np.ndarray:
-    grid = _o3d.t.geometry.VoxelBlockGrid(("tsdf", "weight"), (o3d.core.float32,) * 2, (1, 1), _VOXEL, 8)
+    grid = tsdf_grid(_VOXEL)
     # Half a voxel keeps the points off the borders of the voxels that they are later thinned to.
     T_fragment_grid = np.eye(4)
     T_fragment_grid[:3, 3] = _VOXEL / 2
     for depth, K, T_camera_fragment in views:
-        metres = depth.astype(np.float32) / np.float32(1000 if depth.dtype == np.uint16 else 1)
-        # Open3D looks for surface in every fourth pixel, and fails if there is none.
-        if ((metres > 0) & (metres < _MAX_DEPTH))[:-3:4, :-3:4].any():
-            image, K, T = map(_o3d.core.Tensor, (metres, K.astype(np.float64), T_camera_fragment @ T_fragment_grid))
-            view = _o3d.t.geometry.Image(image), K, T, 1.0, _MAX_DEPTH, _TRUNCATION / _VOXEL
-            grid.integrate(grid.compute_unique_block_coordinates(*view), *view)
+        integrate(grid, (depth, K, T_camera_fragment @ T_fragment_grid), _MAX_DEPTH, _TRUNCATION / _VOXEL)
     if not grid.hashmap().size():
         return np.zeros((0, 3), np.float32)
     points = grid.extract_point_cloud(weight_threshold=0.5).point.positions.numpy() + np.float32(_VOXEL / 2)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 import cv2
@@ -23,6 +24,7 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 
 _BACKGROUND = np.array([[34, 39, 51], [15, 17, 23]], dtype=np.float32)
 _TRAJECTORY_COLOR, _TRUTH_COLOR = (255, 112, 67), (235, 240, 245)
+_SESSION_COLORS = (_TRAJECTORY_COLOR, TARGET_COLOR, (102, 221, 128), (240, 228, 66), (230, 130, 240), (90, 235, 235))
 _HEIGHT_COLORS = np.array([[70, 88, 120], [96, 150, 170], [200, 225, 215]])
 _SUPERSAMPLING = 2
 _PIXELS_PER_VOXEL = 2
@@ -53,16 +55,20 @@ def draw_clouds(
     truth: np.ndarray | None = None,
     size: tuple[int, int] = (1280, 800),
     caption: str = "",
+    sessions: Mapping[str, Sequence[np.ndarray]] | None = None,
 ) -> np.ndarray:
     """An RGB picture of clouds that share one frame, from a viewpoint chosen to show them all.
 
     up: (3,) roughly; without it, the clouds' thinnest direction.
     trajectory, truth: (N, 3) positions, drawn in orange and white.
-    Walls and ceilings that face away are left out, where viewpoints or a trajectory tell which way they face.
+    sessions: more paths by name, each in a colour of its own, as stretches (N, 3) that are not joined up.
+    Walls and ceilings that face away are left out, where normals, viewpoints or a trajectory tell which way they face.
     """
     width, height = size[0] * _SUPERSAMPLING, size[1] * _SUPERSAMPLING
     canvas = np.repeat(np.linspace(_BACKGROUND[0], _BACKGROUND[1], height).astype(np.uint8)[:, None], width, axis=1)
     paths = [(truth, _TRUTH_COLOR, "truth"), (trajectory, _TRAJECTORY_COLOR, "estimate")]
+    for (name, stretches), color in zip((sessions or {}).items(), cycle(_SESSION_COLORS)):
+        paths += [(stretch, color, name) for stretch in stretches]
     lines = [(np.asarray(path), color, name) for path, color, name in paths if path is not None and len(path)]
     points, colors, rays = _gather(clouds, lines[-1][0] if lines else None)
     if len(points):
@@ -81,7 +87,8 @@ def draw_clouds(
             _draw_path(canvas, camera.project(line)[0], color)
     picture = cv2.resize(canvas, size, interpolation=cv2.INTER_AREA)
     _write(picture, caption, 1, _TRUTH_COLOR)
-    for row, (_, color, name) in enumerate(lines if len(lines) > 1 else []):
+    legend = {name: color for _, color, name in lines}
+    for row, (name, color) in enumerate(legend.items() if 1 < len(legend) <= len(_SESSION_COLORS) else []):
         _write(picture, name, -1 - row, color)
     return picture
 
@@ -121,7 +128,9 @@ def _gather(clouds: Sequence[Cloud], path: np.ndarray | None) -> tuple[np.ndarra
         points = cloud.points[chosen].astype(np.float64)
         kept.append(Cloud(points, None if cloud.colors is None else cloud.colors[chosen]))
         seen_from = points if cloud.viewpoint is None else cloud.viewpoint
-        if cloud.viewpoint is None and path is not None and len(points):
+        if cloud.normals is not None:
+            seen_from = points + cloud.normals[chosen]
+        elif cloud.viewpoint is None and path is not None and len(points):
             seen_from = path[KDTree(path).query(points)[1]]
         rays.append(_unit(points - seen_from))
     whole = merge(kept)

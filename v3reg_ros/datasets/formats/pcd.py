@@ -44,6 +44,9 @@ def encode(cloud: Cloud) -> bytes:
     if cloud.colors is not None:
         fields.append(("rgb", "4", "F" if near else "U", "1"))
         columns.append((cloud.colors @ np.array([1 << 16, 1 << 8, 1])).astype("<u4"))
+    if cloud.normals is not None:
+        fields += [(f"normal_{axis}", "4", "F", "1") for axis in "xyz"]
+        columns += list(cloud.normals.astype("<f4").T)
     keys = "FIELDS", "SIZE", "TYPE", "COUNT"
     lines = ["VERSION 0.7", *(" ".join(words) for words in zip(keys, *fields, strict=True))]
     lines += [f"WIDTH {count}", "HEIGHT 1", "VIEWPOINT 0 0 0 1 0 0 0", f"POINTS {count}"]

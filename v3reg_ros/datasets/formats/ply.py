@@ -45,6 +45,9 @@ def encode(cloud: Cloud) -> bytes:
     lines = ["ply", "format binary_little_endian 1.0", f"element vertex {len(cloud.points)}"]
     lines += [f"property double {axis}" for axis in "xyz"]
     rows = np.ascontiguousarray(cloud.points, "<f8").view(np.uint8)
+    if cloud.normals is not None:
+        lines += [f"property float n{axis}" for axis in "xyz"]
+        rows = np.hstack([rows, np.ascontiguousarray(cloud.normals, "<f4").view(np.uint8)])
     if cloud.colors is not None:
         lines += [f"property uchar {channel}" for channel in ("red", "green", "blue")]
         rows = np.hstack([rows, cloud.colors.astype(np.uint8)])
