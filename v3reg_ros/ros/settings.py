@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, ValidationError, field_validator, model_v
 from pydantic.fields import FieldInfo
 
 from v3reg_ros.config import Settings, load_config
+from v3reg_ros.mapping.grid_settings import GridConfig
 from v3reg_ros.mapping.settings import MappingConfig
 
 REGISTRAR = "registrar."
@@ -79,6 +80,7 @@ class NodeConfig(Settings):
     map_path: str = Field("", description="The map's file: loaded at start if it exists, and used by the services.")
     diagnostics_period: float = Field(1.0, ge=0.01, le=60, description="Seconds between diagnostics.")
     mapping: MappingConfig = MappingConfig()
+    grid: GridConfig = GridConfig()
     registrar: dict[str, Any] = Field({}, description="Overrides of the preset, by dotted name.")
 
     @field_validator("map_frame", "odom_frame", "base_frame", "camera_frame", mode="before")

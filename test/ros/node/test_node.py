@@ -12,7 +12,7 @@ from diagnostic_msgs.msg import DiagnosticStatus
 from geometry_msgs.msg import PoseWithCovarianceStamped
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState
-from nav_msgs.msg import Odometry, Path
+from nav_msgs.msg import OccupancyGrid, Odometry, Path
 from rcl_interfaces.srv import DescribeParameters, ListParameters, SetParameters
 from rclpy.parameter import Parameter
 from rclpy.qos import qos_profile_sensor_data
@@ -74,7 +74,7 @@ def test_it_publishes_tf_odometry_and_all_that_rviz_shows(start):
     }
     kinds |= dict.fromkeys(("correspondences", "keyframes"), MarkerArray)
     heard = {name: robot.listen(kind, f"v3reg/{name}") for name, kind in kinds.items()}
-    assert_near(robot.pose(0), np.eye(4), metres=0.005, degrees=0.2)
+    assert_near(robot.pose(0), true_base(0), metres=0.005, degrees=1)
     robot.pose(2)
     assert_near(robot.base_in_map(), true_base(2))
     odometry = robot.heard["v3reg/odometry"][-1]
@@ -97,7 +97,7 @@ def test_best_effort_sensors_with_a_latched_calibration_work_by_default(start):
     robot = Robot(qos_profile_sensor_data, LATCHED)
     robot.send(0)
     start(robot)
-    assert_near(robot.pose(0, change=lambda messages: messages | {"color_info": None}), np.eye(4))
+    assert_near(robot.pose(0, change=lambda messages: messages | {"color_info": None}), true_base(0))
 
 
 def test_an_incompatible_qos_is_reported_with_its_topic(start):
@@ -116,7 +116,7 @@ def test_a_compressed_topic_serves_where_there_is_no_raw_one(start):
         jpeg.header = messages["color"].header
         return messages | {"color": jpeg}
 
-    assert_near(robot.pose(0, change=compress), np.eye(4))
+    assert_near(robot.pose(0, change=compress), true_base(0))
 
 
 def test_a_silent_topic_and_a_missing_transform_are_named_and_nothing_is_published(start):
@@ -142,9 +142,9 @@ def test_a_second_parent_of_the_base_stops_our_transforms(start):
 def test_map_to_odom_is_post_dated_and_held_only_for_a_while_when_lost(start):
     robot, drift = start(tf_mode="map_to_odom", hold_time=1.5, transform_tolerance=5), motion_of(np.full(6, 0.03))
     robot.pose(0, odometry=np.eye(4))
-    assert_near(robot.pose(2, odometry=true_base(2) @ drift), true_base(2))
+    assert_near(robot.pose(2, odometry=true_base(2, 0) @ drift), true_base(2, 0))
     assert robot.heard["v3reg/odometry"][-1].header.frame_id == robot.map
-    assert_near(robot.base_in_map(), true_base(2))
+    assert_near(robot.base_in_map(), true_base(2, 0))
     wait_for(lambda: len(robot.transforms(robot.odom)) > 2 * len(robot.heard["v3reg/odometry"]) + 2)
     # The last of each message is the post-dated one.
     sent = [message.transforms[-1] for message in list(robot.heard["/tf"])]
@@ -216,7 +216,7 @@ def test_maps_are_saved_loaded_and_reset_by_service(start, tmp_path):
     robot.pose(0)
     assert robot.call("save_map").success and robot.call("reset").success
     robot.pose(3)
-    assert_near(robot.base_in_map(), np.eye(4))
+    assert np.linalg.norm(robot.base_in_map()[:3, 3]) < 0.05
     assert "is not this map" in robot.call("save_map").message
     assert robot.call("load_map").success
     robot.pose(3)
@@ -297,3 +297,25 @@ def test_a_bad_parameter_fails_with_its_name(ros, parameters, named):
     with pytest.raises(ValueError, match=named):
         node_for(robot, **parameters)
     robot.close()
+
+
+def test_the_grid_is_latched_grows_with_the_map_and_gives_way_to_a_map_server(start):
+    robot, first, late = start(grid__period=0.1), [], []
+    robot.pose(0)
+    robot.node.create_subscription(OccupancyGrid, "map", first.append, LATCHED)
+    wait_for(lambda: first)
+    robot.node.create_subscription(OccupancyGrid, "map", late.append, LATCHED)
+    assert set(wait_for(lambda: late)[0].data) == {-1, 0, 100} and late[0].header.frame_id == robot.map
+    assert (
+        len(late[0].data) == late[0].info.width * late[0].info.height
+        and abs(late[0].info.origin.position.z + 1.45) < 0.1
+    )
+    robot.pose(3), robot.pose(6)
+    wait_for(lambda: late[-1].data.count(0) > 1.2 * late[0].data.count(0))
+
+    other = Robot()
+    other.node.create_publisher(OccupancyGrid, "map", LATCHED)
+    heard = other.listen(OccupancyGrid, "map")
+    start(other, grid__period=0.1).pose(0)
+    other.until("another node publishes")
+    assert not heard

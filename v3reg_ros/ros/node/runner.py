@@ -19,6 +19,7 @@ from v3reg_ros.ros.messages.conversions import frame_of, matrix_of
 from v3reg_ros.ros.messages.intake import Bundle
 from v3reg_ros.ros.node.broadcaster import Broadcaster
 from v3reg_ros.ros.node.diagnostics import pipeline_values, pipeline_warnings, status_of
+from v3reg_ros.ros.node.grid_output import GridOutput
 from v3reg_ros.ros.node.inputs import Input
 from v3reg_ros.ros.node.outputs import Outputs
 from v3reg_ros.ros.node.worker import Worker
@@ -32,12 +33,12 @@ _LATCHED = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 class Runner:
-    """Callbacks only pass messages on. Poses, the map's upkeep and what RViz shows each have a thread."""
+    """Callbacks only pass messages on. Poses, the map's upkeep, the grid and what RViz shows each have a thread."""
 
     def __init__(self, node: Node, config: NodeConfig, registrar: Registrar) -> None:
         self._node, self._config = node, config
         self.pipeline = Pipeline(config, registrar, lambda bundle: self._workers["pose"].submit(bundle))
-        self._outputs = Outputs(node, config)
+        self._outputs, self._grid = Outputs(node, config), GridOutput(node, config)
         self._tf = node.create_publisher(TFMessage, "/tf", 100)
         self.broadcaster = Broadcaster(self._tf, node.get_clock(), config)
         self._workers: dict[str, Worker] = {}
@@ -56,6 +57,7 @@ class Runner:
             "map": lambda _: self.pipeline.maintain(),
             "frame view": lambda shown: self._outputs.show_frame(*shown),
             "map view": lambda _: self._outputs.show_map(self.pipeline.tracker, self._stamp),
+            "grid": lambda _: self._grid.show(self.pipeline.tracker),
         }
         self._workers = {name: Worker(name, job, self._survive, name == "pose") for name, job in jobs.items()}
         for role, topic in self._config.subscriptions.items():
@@ -87,6 +89,7 @@ class Runner:
 
     def close(self) -> None:
         self.stop()
+        self._grid.close()
         for publisher in (self._tf, *self._outputs.publishers.values()):
             self._node.destroy_publisher(publisher)
 
@@ -103,7 +106,7 @@ class Runner:
         errors += pipeline.receiver.intake.silences(self._idle_since) + pipeline.receiver.intake.mismatches()
         if self._error and time.monotonic() - self._error[0] < _ERROR_SHOWN_FOR:
             errors.append(self._error[1])
-        warnings = [*pipeline_warnings(pipeline, update), self.broadcaster.warning]
+        warnings = [*pipeline_warnings(pipeline, update), self.broadcaster.warning, self._grid.warning]
         values = pipeline_values(pipeline, update)
         values |= {"dropped frames": self._workers["pose"].dropped, "latency (ms)": self._latency * 1e3, "busy": busy}
         state = pipeline.tracker.state.value
@@ -135,6 +138,7 @@ class Runner:
             if role in self.pipeline.receiver.intake.streams:
                 self.pipeline.receiver.intake.streams[role].topic = each.topic
         self._workers["map view"].submit()
+        self._workers["grid"].submit()
 
     def _hear_tf(self, role: str, message: TFMessage) -> None:
         if not self.broadcaster.is_echo(message):
