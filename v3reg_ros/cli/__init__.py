@@ -16,6 +16,7 @@ from v3reg_ros.runtime.errors import one_line
 COMMANDS: dict[str, str] = {
     "demo": "launch the node, replay a recording to it, and draw the result",
     "register": "align two frames or two cloud files",
+    "align": "align a folder of views or cloud files, in any order, into one model",
     "evaluate pairs": "measure recall, precision and time on pairs with true poses, beside other methods",
     "evaluate bag": "run a bag through the node's code, and report the trajectory's errors",
     "convert": "write a 3DMatch, TUM or KITTI folder as a rosbag2",
@@ -27,7 +28,8 @@ COMMANDS: dict[str, str] = {
     "benchmark": "time registration and tracking, stage by stage, beside other methods",
     "fetch": "download the backbone and compile the kernels, ahead of the first start",
     "calibrate": "refit how poses are ranked, and their confidence and covariance",
-    "export": "write a saved map's cloud, trajectory or picture",
+    "export": "write a saved map's cloud, mesh, Nav2 grid, trajectory or picture",
+    "merge": "join saved maps that share a place",
 }
 _GROUPS = {"evaluate": "measure accuracy and speed on a bag or on pairs"}
 

@@ -204,11 +204,13 @@ def _read_rgbd(depth: Path, color: Path, args: argparse.Namespace) -> Frame:
     scale = 1000 if args.depth_scale is None else args.depth_scale
     if not 1 <= scale < math.inf:
         raise ValueError(f"--depth-scale is {scale:g}: give the units in a metre, such as 1000 for millimetres")
-    color_intrinsics = _intrinsics(args.color_intrinsics) if args.color_intrinsics else None
-    return Frame.from_rgbd(read_color(color), read_depth(depth, scale), _intrinsics(args.intrinsics), color_intrinsics)
+    color_intrinsics = read_intrinsics(args.color_intrinsics) if args.color_intrinsics else None
+    return Frame.from_rgbd(
+        read_color(color), read_depth(depth, scale), read_intrinsics(args.intrinsics), color_intrinsics
+    )
 
 
-def _intrinsics(text: str) -> np.ndarray:
+def read_intrinsics(text: str) -> np.ndarray:
     import numpy as np
 
     from v3reg_ros.datasets.files import read_matrix
