@@ -17,6 +17,7 @@ from v3reg_ros.geometry.camera import as_intrinsics
 from v3reg_ros.geometry.se3 import invert
 
 # Below this cosine of incidence, too little of the pattern comes back.
+_MOST_BIASED = 6.0  # metres
 GRAZING = 0.17
 # Lowest and highest beam, in degrees, of the common spinning LiDARs.
 _FIELDS = {16: (-15.0, 15.0), 32: (-30.7, 10.7), 64: (-24.8, 2.0)}
@@ -35,7 +36,8 @@ class Camera:
     focal: pixels; by default 525 at a width of 640, and in proportion.
     exposure: the change in brightness and white balance from frame to frame.
     technology: "structured", "stereo" or "time_of_flight", which sets the kind of depth noise.
-    depth_scale: multiplies all depth. depth_step: metres; depth is rounded to a multiple of it.
+    depth_scale: multiplies all depth. depth_bias: times its square is added to it.
+    depth_step: metres; depth is rounded to a multiple of it.
     margin: the share of the image, at its right and top, that the depth camera does not cover.
     dropout: holes on dark, shiny and far surfaces, and beside near things.
     metering: automatic exposure and white balance, and a tone curve. It aims for a mean brightness of `grey`.
@@ -54,6 +56,7 @@ class Camera:
     pixel_noise: float = 1.0
     technology: str = "structured"
     depth_scale: float = 1.0
+    depth_bias: float = 0.0
     depth_step: float = 0.0
     margin: float = 0.0
     distortion: float = 0.0
@@ -149,7 +152,7 @@ class Camera:
             depth = ranging.distort(depth, self.distortion, rng)
         if self.depth_noise:
             depth = ranging.NOISE[self.technology](depth, self.depth_noise, rng)
-        depth = depth * self.depth_scale
+        depth = depth * (self.depth_scale + self.depth_bias * np.minimum(depth, _MOST_BIASED))
         if self.depth_step:
             depth = np.round(depth / self.depth_step) * self.depth_step
         return np.where(valid & (depth > 0), depth, 0).astype(np.float32)
@@ -195,6 +198,7 @@ def draw_camera(rng: Generator, scale: float = 1.0) -> Camera:
         pixel_noise=amount(0.3, 2.2),
         technology=str(rng.choice(list(ranging.NOISE), p=(0.5, 0.25, 0.25))),
         depth_scale=1 + amount(-0.012, 0.012),
+        depth_bias=amount(-0.01, 0.01, 0.5),
         depth_step=rng.uniform(0.005, 0.04) if rng.random() < (0.4 if clean else 0.1) else 0.001,
         margin=amount(0.02, 0.09, 0.25),
         distortion=amount(0.2, 1.5),

@@ -20,12 +20,24 @@ from v3reg_ros.pose.verifier import Verifier, blend
 # Where a fit starts, and stays without examples. The conditions: that the pose fits, and that it leaves no other.
 CONFIDENCE = (
     Linear(weights={"with_keys": 0.4, "without_keys": 0.3}, bias=0.0),
-    Linear(weights={"margin": 0.6, "precision": 0.0, "alias": 0.5}, bias=1.0),
+    Linear(weights={"margin": 0.6, "precision": 0.0, "like_ranges": 0.0, "alias": 0.5}, bias=1.0),
 )
 TRACKING = Linear(weights={"without_keys": 0.7, "precision": 0.0, "overlap": 0.0}, bias=0.0)
-NOISE = Noise(scale=0.1, shrink=0.5, translation=0.01, rotation=5e-4, warp=1e-3, shift=2e-3, turn=3e-3, fade=1.5)
-_NOISE_BOUNDS = [(1e-4, 100), (0.3, 1), (2e-3, 1), (3e-4, 0.05), (2e-4, 0.05), (3e-4, 0.05), (3e-4, 0.05), (1, 3)]
-_SENSOR_TERMS = ("warp", "shift", "turn")
+NOISE = Noise(
+    scale=0.1, shrink=0.5, translation=0.01, rotation=5e-4, warp=1e-3, shift=2e-3, turn=3e-3, fade=1.5, bias=1e-3
+)
+_NOISE_BOUNDS = [
+    (1e-4, 100),
+    (0.3, 1),
+    (2e-3, 1),
+    (3e-4, 0.05),
+    (2e-4, 0.05),
+    (3e-4, 0.05),
+    (3e-4, 0.05),
+    (1, 3),
+    (1e-7, 0.05),
+]
+_SENSOR_TERMS = ("warp", "shift", "turn", "bias")
 _BIAS_SHARE = 0.05
 _TAILS = 5.0  # degrees of freedom
 ELLIPSOID = float(chi2.ppf(0.95, 6))
@@ -38,11 +50,11 @@ def outcomes(lists: Records, verifier: Verifier) -> Records:
     best, rmse = (np.arange(len(excess)), ranking.argmax(1)), np.maximum(lists["predicted_rmse"], 1e-9)
     guarded = (lists["touching"] < LEAST_AREA) | (lists["weakest"] < LEAST_INFORMATION)
     least_overlap = (lists["kind"] != KINDS.index("with_image"))[:, None] * LEAST_OVERLAP_WITHOUT_IMAGE
-    each = features_of(scores, rmse) | {"guarded": guarded | (viewing.overlap < least_overlap)}
+    each = features_of(scores, rmse, viewing) | {"guarded": guarded | (viewing.overlap < least_overlap)}
     each |= {name: lists[name] for name in ("excess", "alias", "twist", "error_shape", "viewing")}
     # A prior tells aliases apart.
     unfit = guarded | has_alias(lists) | (viewing.overlap < LEAST_TRACKED_OVERLAP)
-    tracked = features_of(scores[[2, 2]], rmse) | {
+    tracked = features_of(scores[[2, 2]], rmse, viewing) | {
         "overlap": viewing.overlap,
         "excess": np.where(unfit, np.nan, excess),
     }
