@@ -17,8 +17,9 @@ from v3reg_ros.geometry.camera import as_intrinsics
 from v3reg_ros.geometry.se3 import invert
 
 # Below this cosine of incidence, too little of the pattern comes back.
-_MOST_BIASED = 6.0  # metres
 GRAZING = 0.17
+# In metres. Beyond it, the bias of depth grows only in proportion.
+_MOST_BIASED = 6.0
 # Lowest and highest beam, in degrees, of the common spinning LiDARs.
 _FIELDS = {16: (-15.0, 15.0), 32: (-30.7, 10.7), 64: (-24.8, 2.0)}
 
