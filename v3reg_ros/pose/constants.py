@@ -11,8 +11,10 @@ CONSENSUS_BEND = 0.35  # and on the cosine between their normals
 CONSENSUS_GROUP = 32  # matches that one pose is fitted to
 DECISIVE = 0.8  # once a pose has this share of the best matches, any other has few, and votes would add nothing
 VOTE_FACING = 0.85  # cosine between a match's normals, under a rotation, for it to vote
-VOTE_CELL, REMATCH_CELL = 3.5, 2.5  # the bins of translation
+VOTE_CELL, REMATCH_CELL = 2.5, 2.5  # the bins of translation
 VOTING_MATCHES, MATCH_VOTE = 1200, 0.7  # the best matches vote beside the similar places, with this weight
+UPRIGHT_VOTE = 0.3  # cameras are mostly held the same way up, so votes for that count this much more
+SCREENED, SCREEN_POINTS, SCREEN_SCALE, SCREEN_AREA, SCREEN_WEIGHT = 8, 64, 2.0, 20.0, 0.8
 REMATCHED_ROTATIONS = 3
 
 # Choosing

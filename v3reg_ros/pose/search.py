@@ -14,7 +14,7 @@ import v3reg_ros.pose.constants as c
 from v3reg_ros.config import PoseConfig
 from v3reg_ros.pose.covariance import Uncertainty, Viewing
 from v3reg_ros.pose.evidence import EFFORTS, Evidence, gather, meeting
-from v3reg_ros.pose.free_space import free_directions
+from v3reg_ros.pose.free_space import free_directions, sight
 from v3reg_ros.pose.hypotheses import best_distinct, consistent_poses, inliers, signatures
 from v3reg_ros.pose.manhattan import manhattan_rotations
 from v3reg_ros.pose.pair import Pair
@@ -85,8 +85,8 @@ def examine(T: np.ndarray, pair: Pair, points: int) -> Candidates:
     if suspect.any() and (free := free_directions(T, pair, matrices.sum(0)) * suspect[:, None]).any():
         matrices, centres = information(T, problem, shared, free)
     known = Uncertainty.of(T, matrices, centres, pair.source.extent, pair.voxel)
-    ranges = np.linalg.norm(sight := np.array([centres, centres - T[:, :3, 3]]), axis=2)
-    bias = np.subtract(*ranges[..., None] * sight) * (pair.kind != "without_origin")
+    ranges = np.linalg.norm(rays := np.array([centres, centres - T[:, :3, 3]]), axis=2)
+    bias = np.subtract(*ranges[..., None] * rays) * (pair.kind != "without_origin")
     # A guessed position may be the middle of a large map.
     distance = ranges.min(0) if pair.kind == "without_origin" else ranges.max(0)
     viewing = Viewing(found.upright, np.full(len(T), pair.voxel), distance, overlap, *bias.T)
@@ -94,7 +94,12 @@ def examine(T: np.ndarray, pair: Pair, points: int) -> Candidates:
 
 
 def _voted(pair: Pair, rotations: np.ndarray, cell: float, count: int) -> np.ndarray:
-    T = vote(rotations, *voters(pair), pair.target.directions.frame, cell * pair.voxel, 2 * count)
+    source, target = pair.source, pair.target
+    upright = rotations @ source.directions.down @ target.directions.down * bool(source.pictures and target.pictures)
+    favour = 1 + c.UPRIGHT_VOTE * upright.clip(0)
+    T, votes = vote(rotations, *voters(pair), target.directions.frame, cell * pair.voxel, c.SCREENED * count, favour)
+    seen = sight(T, pair, c.SCREEN_POINTS, 1, c.SCREEN_SCALE)
+    T = T[np.argsort(np.log1p(seen.violation / c.SCREEN_AREA) * c.SCREEN_WEIGHT - np.log(votes), kind="stable")]
     return T[best_distinct(signatures(T, pair.source.extent), 0.75 * c.SAME_POSE * pair.voxel, count)]
 
 

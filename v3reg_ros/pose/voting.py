@@ -31,14 +31,25 @@ def voters(pair: Pair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def vote(
-    R: np.ndarray, source: np.ndarray, target: np.ndarray, weights: np.ndarray, axes: np.ndarray, cell: float, most: int
+    R: np.ndarray,
+    source: np.ndarray,
+    target: np.ndarray,
+    weights: np.ndarray,
+    axes: np.ndarray,
+    cell: float,
+    most: int,
+    favour: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The poses (H, 4, 4) with most votes over rotations R (K, 3, 3), best first. axes: a Manhattan frame."""
+    """The poses (H, 4, 4) with most votes over rotations R (K, 3, 3), best first. axes: a Manhattan frame.
+
+    favour: (K,) multiplies each rotation's votes.
+    """
     rotations = compose(R, np.zeros(3))
     scores, rotation, shifts = _tally(rotations, source, target, weights, np.ascontiguousarray(axes.T), cell)
+    scores = scores if favour is None else scores * favour.astype(np.float32).take(rotation)
     best = np.argpartition(-scores, most)[:most] if most < len(scores) else np.arange(len(scores))
     best = best[np.argsort(-scores[best])]
-    return compose(R[rotation[best]], shifts[best])
+    return compose(R[rotation[best]], shifts[best]), scores[best]
 
 
 @kernel
