@@ -38,8 +38,8 @@ class SurfaceConfig(Settings):
 class PoseConfig(Settings):
     matches: int = Field(450, ge=3, le=10_000, description="The best matches that enter the consistency graph.")
     consensus_poses: int = Field(28, ge=1, le=2000, description="Poses proposed from the consistency graph.")
-    voted_poses: int = Field(128, ge=1, le=2000, description="Poses proposed by votes under aligned planes.")
-    shortlist: int = Field(14, ge=2, le=500, description="Distinct poses that get a coarse refinement, at most.")
+    voted_poses: int = Field(64, ge=1, le=2000, description="Poses proposed by votes under aligned planes.")
+    shortlist: int = Field(12, ge=2, le=500, description="Distinct poses that get a coarse refinement, at most.")
     coarse_steps: int = Field(6, ge=1, le=50, description="Gauss-Newton steps of the coarse refinement.")
     finalists: int = Field(4, ge=2, le=100, description="Distinct poses that get a dense refinement, at most.")
     rematch: int = Field(1, ge=0, le=10, description="Rounds of matching again under a likely pose that is not sure.")

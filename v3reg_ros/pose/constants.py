@@ -11,10 +11,12 @@ CONSENSUS_BEND = 0.35  # and on the cosine between their normals
 CONSENSUS_GROUP = 32  # matches that one pose is fitted to
 DECISIVE = 0.8  # once a pose has this share of the best matches, any other has few, and votes would add nothing
 VOTE_FACING = 0.85  # cosine between a match's normals, under a rotation, for it to vote
-VOTE_CELL, REMATCH_CELL = 2.5, 2.5  # the bins of translation
+VOTE_CELL = 2.5  # the bins of translation
 VOTING_MATCHES, MATCH_VOTE = 1200, 0.7  # the best matches vote beside the similar places, with this weight
 UPRIGHT_VOTE = 0.3  # cameras are mostly held the same way up, so votes for that count this much more
-SCREENED, SCREEN_POINTS, SCREEN_SCALE, SCREEN_AREA, SCREEN_WEIGHT = 8, 64, 2.0, 20.0, 0.8
+# A false pose that overlaps much gets more votes than a true one that overlaps little, but it lies in free space.
+SCREENED, SCREEN_POINTS = 16, 48  # so many times the poses that are wanted are screened for that, on so many points
+SLIGHT_VIOLATION = 20.0  # the area in free space that halves a pose's votes
 REMATCHED_ROTATIONS = 3
 
 # Choosing

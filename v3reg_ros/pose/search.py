@@ -43,7 +43,7 @@ def propose(pair: Pair, config: PoseConfig) -> np.ndarray:
     rotations = manhattan_rotations(pair.source.directions, pair.target.directions)
     T, voted = both(
         lambda: consistent_poses(first, second, config.consensus_poses, c.CONSENSUS_TOLERANCE * pair.voxel),
-        lambda: _voted(pair, rotations, c.VOTE_CELL, config.voted_poses),
+        lambda: _voted(pair, rotations, config.voted_poses),
     )
     T = np.concatenate([T, pair.local_poses])
     decisive = inliers(T, first, second, scores, c.INLIER_RADIUS * pair.voxel)[0].max() > c.DECISIVE * config.matches
@@ -52,7 +52,7 @@ def propose(pair: Pair, config: PoseConfig) -> np.ndarray:
 
 def rematch(pair: Pair, T: np.ndarray, config: PoseConfig) -> np.ndarray:
     """New poses from voting again under the best poses' rotations. A near miss has its rotation right, and has slid."""
-    return _voted(pair, T[: c.REMATCHED_ROTATIONS, :3, :3], c.REMATCH_CELL, config.voted_poses // 3 + 1)
+    return _voted(pair, T[: c.REMATCHED_ROTATIONS, :3, :3], config.voted_poses // 3 + 1)
 
 
 def shortlist(
@@ -93,13 +93,15 @@ def examine(T: np.ndarray, pair: Pair, points: int) -> Candidates:
     return Candidates(T, shared, gather(T, pair, effort, found, known), known, viewing)
 
 
-def _voted(pair: Pair, rotations: np.ndarray, cell: float, count: int) -> np.ndarray:
+def _voted(pair: Pair, rotations: np.ndarray, count: int) -> np.ndarray:
     source, target = pair.source, pair.target
     upright = rotations @ source.directions.down @ target.directions.down * bool(source.pictures and target.pictures)
     favour = 1 + c.UPRIGHT_VOTE * upright.clip(0)
-    T, votes = vote(rotations, *voters(pair), target.directions.frame, cell * pair.voxel, c.SCREENED * count, favour)
-    seen = sight(T, pair, c.SCREEN_POINTS, 1, c.SCREEN_SCALE)
-    T = T[np.argsort(np.log1p(seen.violation / c.SCREEN_AREA) * c.SCREEN_WEIGHT - np.log(votes), kind="stable")]
+    T, votes = vote(
+        rotations, *voters(pair), target.directions.frame, c.VOTE_CELL * pair.voxel, c.SCREENED * count, favour
+    )
+    violation = sight(T, pair, c.SCREEN_POINTS, 1, 2.0).violation
+    T = T[np.argsort(-votes / (1 + violation / c.SLIGHT_VIOLATION), kind="stable")]
     return T[best_distinct(signatures(T, pair.source.extent), 0.75 * c.SAME_POSE * pair.voxel, count)]
 
 

@@ -9,7 +9,7 @@ pose:
   calibration: outdoor
   matches: 800
   consensus_poses: 48
-  voted_poses: 160
+  voted_poses: 96
   shortlist: 20
   coarse_steps: 7
   finalists: 6
