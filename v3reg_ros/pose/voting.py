@@ -12,7 +12,10 @@ from v3reg_ros.pose.pair import Pair
 from v3reg_ros.runtime.kernels import Doubles2, Doubles3, Floats, Floats2, kernel
 
 
-def voters(pair: Pair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+Voters = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def voters(pair: Pair) -> Voters:
     """Source and target points with normals (n, 6), and weights (n,) of about 1.
 
     The best matches crowd into a few patches. So each place also votes, with those that are most like it.
@@ -31,24 +34,16 @@ def voters(pair: Pair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def vote(
-    R: np.ndarray,
-    source: np.ndarray,
-    target: np.ndarray,
-    weights: np.ndarray,
-    axes: np.ndarray,
-    cell: float,
-    most: int,
-    favour: np.ndarray | None = None,
-) -> np.ndarray:
-    """The poses (H, 4, 4) with most votes over rotations R (K, 3, 3), best first. axes: a Manhattan frame.
+    R: np.ndarray, favour: np.ndarray, voting: Voters, axes: np.ndarray, cell: float, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The poses (H, 4, 4) with most votes over rotations R (K, 3, 3), and their votes (H,).
 
-    favour: (K,) multiplies each rotation's votes.
+    favour: (K,) multiplies each rotation's votes. axes: a Manhattan frame.
     """
     rotations = compose(R, np.zeros(3))
-    scores, rotation, shifts = _tally(rotations, source, target, weights, np.ascontiguousarray(axes.T), cell)
-    scores = scores if favour is None else scores * favour.astype(np.float32).take(rotation)
+    scores, rotation, shifts = _tally(rotations, *voting, np.ascontiguousarray(axes.T), cell)
+    scores *= favour.astype(np.float32).take(rotation)
     best = np.argpartition(-scores, most)[:most] if most < len(scores) else np.arange(len(scores))
-    best = best[np.argsort(-scores[best])]
     return compose(R[rotation[best]], shifts[best]), scores[best]
 
 
