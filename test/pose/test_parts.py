@@ -55,7 +55,10 @@ def test_votes_find_a_pose_from_one_right_match_in_two_hundred(seed):
     source, target = np.float32(np.dstack([random.uniform(0, 4, (2, 2000, 3)), unit(random.normal(size=(2, 2000, 3)))]))
     target[::200] = np.c_[apply(T, source[::200, :3]), source[::200, 3:] @ T[:3, :3].T]
     rotations = np.r_[Rotation.from_rotvec(random.normal(size=(23, 3))).as_matrix(), T[None, :3, :3]]
-    assert np.abs(vote(rotations, source, target, np.ones(2000, np.float32), np.eye(3), 0.2, 5)[0] - T).max() < 0.03
+    poses, votes = vote(
+        rotations, np.ones(len(rotations)), (source, target, np.ones(2000, np.float32)), np.eye(3), 0.2, 5
+    )
+    assert np.abs(poses[votes.argmax()] - T).max() < 0.03
 
 
 @seeds

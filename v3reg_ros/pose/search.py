@@ -98,7 +98,7 @@ def _voted(pair: Pair, rotations: np.ndarray, count: int) -> np.ndarray:
     upright = rotations @ source.directions.down @ target.directions.down * bool(source.pictures and target.pictures)
     favour = 1 + c.UPRIGHT_VOTE * upright.clip(0)
     T, votes = vote(
-        rotations, *voters(pair), target.directions.frame, c.VOTE_CELL * pair.voxel, c.SCREENED * count, favour
+        rotations, favour, voters(pair), target.directions.frame, c.VOTE_CELL * pair.voxel, c.SCREENED * count
     )
     violation = sight(T, pair, c.SCREEN_POINTS, 1, 2.0).violation
     T = T[np.argsort(-votes / (1 + violation / c.SLIGHT_VIOLATION), kind="stable")]
