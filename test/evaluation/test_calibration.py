@@ -35,7 +35,12 @@ def outcomes(count, right):
     random = np.random.default_rng(0)
     found = {name: random.normal(size=count) for name in ("with_keys", "without_keys", "precision")}
     found |= {"with_keys": found["with_keys"] + 4 * right - 2, "without_keys": found["without_keys"] - 2 * right}
-    rest = {"margin": np.full(count, 12.0), "alias": np.zeros(count), "guarded": np.zeros(count, bool)}
+    rest = {
+        "like_ranges": np.zeros(count),
+        "margin": np.full(count, 12.0),
+        "alias": np.zeros(count),
+        "guarded": np.zeros(count, bool),
+    }
     return found | rest | {"excess": np.where(right, 0.5, 5)}
 
 

@@ -5,12 +5,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import open3d
 import pytest
 from recordings import room, write_3dmatch
 
 from v3reg_ros.cli import main
 from v3reg_ros.datasets.cloud_files import read_cloud
-from v3reg_ros.datasets.clouds import Cloud
 from v3reg_ros.datasets.files import read_matrix
 from v3reg_ros.datasets.pair_lists import ListedPair, read_pair_list
 from v3reg_ros.datasets.trajectories import holds_base_poses, read_tum_trajectory
@@ -60,6 +60,7 @@ def test_a_printed_pose_and_a_trajectory_open_and_the_trajectory_is_the_bases():
 
 @pytest.mark.parametrize("name", ["cloud.ply", "cloud.pcd"])
 def test_a_cloud_opens_with_its_colours(name):
-    read, written = read_cloud(RESULTS / name), Cloud.from_frame(room()[0].frame())
-    np.testing.assert_allclose(read.points, written.points[::1000], atol=1e-4)
-    np.testing.assert_allclose(read.colors, written.colors[::1000], atol=1)
+    read, theirs = read_cloud(RESULTS / name), open3d.io.read_point_cloud(str(RESULTS / name))
+    assert len(read.points) == 19 and read.colors.std(0).min() > 10
+    np.testing.assert_allclose(read.points, np.asarray(theirs.points), atol=1e-6)
+    np.testing.assert_allclose(read.colors, 255 * np.asarray(theirs.colors), atol=0.01)

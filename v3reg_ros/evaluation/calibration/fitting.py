@@ -88,28 +88,40 @@ def mahalanobis(found: Records, noise: Noise) -> np.ndarray:
 
 def fit_noise(found: Records) -> Noise:
     """The terms that Student's t finds likeliest, grown until 95% of the errors are inside the 95% ellipsoid."""
-
-    def noise_of(logs: np.ndarray) -> Noise:
-        return Noise(**dict(zip(Noise.model_fields, np.exp(logs).tolist(), strict=True)))
-
-    def loss(logs: np.ndarray) -> float:
-        volume = np.linalg.slogdet(covariances(found, noise_of(logs)))[1]
-        return (volume + (_TAILS + 6) * np.log1p(mahalanobis(found, noise_of(logs)) / _TAILS)).mean()
-
-    start, bounds = np.log(list(vars(NOISE).values())), np.log(_NOISE_BOUNDS)
-    noise = noise_of(minimize(loss, start, bounds=bounds, options={"ftol": 1e-5}).x)
+    noise = _likeliest([found], NOISE, tuple(Noise.model_fields))
     growth = float(np.quantile(mahalanobis(found, noise), 0.95)) / ELLIPSOID
     grown = _grown(noise, ("translation", "rotation", *_SENSOR_TERMS), growth**0.5)
     return _grown(grown, ("scale",), growth)
 
 
 def fit_sensor(scenes: list[Records], noise: Noise, share: float = 0.93) -> Noise:
-    """With the sensor's own terms grown by one factor, until a share of the real scenes' errors is inside."""
-    for factor in np.geomspace(1, 30, 70):
+    """With the sensor's own terms fitted to real scenes, and grown until a share of their errors is inside."""
+    if not scenes:
+        return noise
+    noise = _likeliest(scenes, noise, _SENSOR_TERMS)
+    for factor in np.geomspace(1, 30, 140):
         grown = _grown(noise, _SENSOR_TERMS, factor)
-        if not scenes or np.mean([(mahalanobis(it, grown) < ELLIPSOID).mean() for it in scenes]) >= share:
+        if np.mean([(mahalanobis(it, grown) < ELLIPSOID).mean() for it in scenes]) >= share:
             break
     return grown
+
+
+def _likeliest(scenes: list[Records], start: Noise, names: tuple[str, ...]) -> Noise:
+    """Some of the terms under Student's t, with each scene counting alike."""
+
+    def noise_of(logs: np.ndarray) -> Noise:
+        return start.model_copy(update=dict(zip(names, np.exp(logs).tolist(), strict=True)))
+
+    def cost(found: Records, noise: Noise) -> float:
+        volume = np.linalg.slogdet(covariances(found, noise))[1]
+        return (volume + (_TAILS + 6) * np.log1p(mahalanobis(found, noise) / _TAILS)).mean()
+
+    def loss(logs: np.ndarray) -> float:
+        return sum(cost(found, noise_of(logs)) for found in scenes)
+
+    bounds = np.log([_NOISE_BOUNDS[list(Noise.model_fields).index(name)] for name in names])
+    logs = np.log([vars(start)[name] for name in names]).clip(*bounds.T)
+    return noise_of(minimize(loss, logs, bounds=bounds, options={"ftol": 1e-5}).x)
 
 
 def _grown(noise: Noise, names: tuple[str, ...], factor: float) -> Noise:
