@@ -1,5 +1,7 @@
 """Poses that no single registration gives: free directions, symmetric objects, gravity and a flat floor."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import walks
@@ -47,16 +49,18 @@ def test_without_wheels_a_free_direction_is_coasted_on_only_for_a_while():
     assert 1 <= coasted <= 3 and estimate is None
 
 
-def test_the_motion_so_far_carries_it_round_a_bare_box():
+@pytest.mark.parametrize(("track", "last"), [(True, 160), (False, 80)], ids=["by the refiner", "by the local map"])
+def test_the_motion_so_far_carries_it_round_a_bare_box(track, last):
     b, size, paint = Builder(np.random.default_rng(0)), np.array([20, 20, 3.0]), Material(PLAIN, (0.8, 0.8, 0.8), 1)
     rooms.shell(b, size, paint, [paint] * 4)
     b.box((0, 0, 0), (0.8, 0.8, 0.7), Material(PLAIN, (0.3, 0.4, 0.6), 1))
     island = rooms.indoors(b, "box", size, [[0, 0, 1], [1, 0, 1]], [[0, 0, 2]], even=True)
-    walker = Walker(find_floor=False)
-    angles = np.radians(np.arange(30, 170, 10))
+    walker = Walker(find_floor=False, track=track)
+    # With floor out to 7 m, the box is too small a part of the view to show a turn about it.
+    angles, camera = np.radians(np.arange(30, last + 1, 10)), dataclasses.replace(walks.CAMERA, max_range=3.0)
     poses = [synthetic.pose(walks.CAMERA, (-1.6 * np.cos(a), -1.6 * np.sin(a), 1.5), a, -0.65) for a in angles]
     for T in poses:
-        estimate = walker.see(synthetic.render(island, T, walks.CAMERA).frame())
+        estimate = walker.see(synthetic.render(island, T, camera).frame())
         assert_near(estimate.T_map_base, invert(base_of(poses[0])) @ base_of(T), metres=0.3, degrees=10)
 
 

@@ -3,6 +3,7 @@ import pytest
 from toy_maps import COVARIANCE, poses_of, ring, toy_keyframe, true_edge
 
 from v3reg_ros.geometry.se3 import invert, motion_of
+from v3reg_ros.mapping.keyframe_map import Waypoint
 from v3reg_ros.mapping.pose_graph import Edge, chi_square, optimize
 
 
@@ -23,6 +24,16 @@ def test_a_bad_edge_is_refused_and_moves_nothing(wrong):
     assert not keyframes.close_loop(Edge(39, 0, right.T_target_source @ motion_of(np.array(wrong, float)), COVARIANCE))
     np.testing.assert_array_equal(poses_of(keyframes), before)
     assert keyframes.close_loop(right)
+
+
+def test_the_pose_of_a_keyframes_own_frame_follows_that_keyframe():
+    keyframes, _ = ring(4)
+    parent, own = keyframes.keyframes[1], keyframes.keyframes[2]
+    T_base_sensor = motion_of(np.array([0.1, 0, 1, 0, 0.2, 0]))
+    keyframes.waypoints.append(Waypoint(own.stamp, parent, np.eye(4)))
+    keyframes.anchor(own, T_base_sensor)
+    own.pose = own.pose @ motion_of(np.full(6, 0.1))
+    np.testing.assert_allclose(keyframes.trajectory()[1][-1] @ T_base_sensor, own.pose, atol=1e-9)
 
 
 def test_a_loop_far_longer_than_the_window_is_closed_all_round():

@@ -233,29 +233,22 @@ def test_a_keyframe_on_request_stays_even_beside_another():
     assert len(walker.map) == 2
 
 
-def test_a_search_registers_as_few_times_in_a_large_map_as_in_a_small_one(saved):
-    class Counting(Registrar):
-        calls = 0
-
-        def register(self, *arguments):
-            self.calls += 1
-            return super().register(*arguments)
-
-    registrar = Counting.from_preset("indoor", device="cpu")
-    walker = Walker(saved, registrar, localize_only=True, candidates=2, confirmations=0)
+def test_a_search_registers_as_few_times_in_a_large_map_as_in_a_small_one(saved, monkeypatch):
+    calls, register = [], Registrar.register
+    monkeypatch.setattr(Registrar, "register", lambda *arguments: calls.append(None) or register(*arguments))
+    walker = Walker(saved, localize_only=True, candidates=2, confirmations=0)
     for keyframe in list(walker.map.keyframes.values()) * 200:
         walker.map.add(dataclasses.replace(copy.copy(keyframe), id=-1))
     assert_near(walker.see(8).T_map_base, true_base(8))
-    assert len(walker.map) > 500 and registrar.calls <= 4
+    assert len(walker.map) > 500 and 0 < len(calls) <= 4
 
 
 def test_a_map_still_serves_after_the_network_changes(saved):
     assert not refresh_descriptors(Walker(saved).map, walks.registrar())
-    other = Registrar.from_preset("indoor", device="cpu")
-    walker = Walker(saved, other, localize_only=True)
+    walker = Walker(saved, localize_only=True)
     for keyframe in walker.map.keyframes.values():
         keyframe.descriptor = np.ones(7, np.float32)
-    assert refresh_descriptors(walker.map, other)
+    assert refresh_descriptors(walker.map, walks.registrar())
     assert_near(walker.find(9).T_map_base, true_base(9))
 
 

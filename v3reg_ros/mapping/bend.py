@@ -2,7 +2,7 @@
 
 import numpy as np
 
-# Six terms of a quadratic across the image, which grow with depth, and a change of scale that offsets their mean.
+# Six terms of a quadratic across the image, which grow with depth, and a change of scale that offsets them.
 TERMS = 6
 NO_BEND = np.zeros(TERMS + 1)
 # Metres. A depth camera sees little beyond it.

@@ -26,6 +26,7 @@ _FORESEEN = 0.015
 _ROUGHLY_FORESEEN = 0.04
 # A pose this far from the predicted one, likewise, is checked against the rest of the map.
 _LEAP = 0.1
+_SLIVER = 0.1
 # The motion so far settles a pose no further off than this. Symmetric aliases lie a quarter of a turn away or more.
 _MOST_SETTLED = 0.45
 # What the local map must say of a pose that no single keyframe accepts.
@@ -66,7 +67,7 @@ class Follower:
                 return fix
         rejected = []
         for keyframe in nearby:
-            if (fix := query.register(keyframe, guess)).holds():
+            if self._stands(fix := query.register(keyframe, guess), guess):
                 return self._checked(query, fix, guess)
             # The network knows nothing of the frames before, so a symmetric scene leaves it unsure of a right pose.
             if tracked and tracked.holds() and query.agree(tracked, fix):
@@ -75,7 +76,7 @@ class Follower:
         if fix := self._settle(query, [*rejected, *filter(None, [tracked])], guess, prediction):
             return fix
         if kept := keep_last_view():
-            if (fix := query.register(kept, guess)).holds():
+            if self._stands(fix := query.register(kept, guess), guess):
                 return self._checked(query, fix, guess)
             if settled := self._settle(query, [fix], guess, prediction):
                 return settled
@@ -104,15 +105,22 @@ class Follower:
         separations[0] *= _HANDOVER
         return [nearby[index] for index in np.argsort(separations, kind="stable")[:2]]
 
+    def _stands(self, fix: Fix, guess: np.ndarray) -> bool:
+        """A leap on a sliver of overlap has neither the prediction nor the local map to bear it out, like a search."""
+        alone = fix.registration.overlap < _SLIVER and fix.shift_from(guess) > _LEAP
+        return fix.holds(self._config.search_confidence if alone else 0.0)
+
     def _checked(self, query: Query, fix: Fix, guess: np.ndarray, doubted: bool = False) -> Fix | None:
-        """An accepted fix, refined on the local map. One that was not foreseen must stand against the whole map."""
+        """An accepted fix, refined on the local map. One that leaps or conflicts must stand against the whole map."""
         leaps = fix.shift_from(guess) > _LEAP
         local = LocalMap(query, self._map, fix.keyframe, fix.pose)
         fix = local.polish(fix)
-        if not (leaps or doubted):
-            return fix
         found = local.support(fix.pose)
-        return None if found.conflict > MOST_CONFLICT or leaps and is_outdone(fix, found, query, self._map) else fix
+        if (leaps or doubted) and found.conflict > MOST_CONFLICT:
+            return None
+        # Conflict at a foreseen pose is a passer-by, or else a look-alike that the sensor was carried to.
+        suspect = leaps or found.conflict > _LEAST_CONFLICT
+        return None if suspect and is_outdone(fix, found, query, self._map) else fix
 
     def _ask_another(self, query: Query, rejected: Sequence[Fix], guess: np.ndarray) -> Fix | None:
         """The keyframe that the likeliest rejected pose has most of in view."""
@@ -122,7 +130,9 @@ class Follower:
         asked = {fix.keyframe for fix in rejected}
         in_view = LocalMap(query, self._map, best.keyframe, best.pose).keyframes
         other = next((keyframe for keyframe in in_view if keyframe not in asked), None)
-        return self._checked(query, fix, guess) if other and (fix := query.register(other, best.pose)).holds() else None
+        if other and self._stands(fix := query.register(other, best.pose), guess):
+            return self._checked(query, fix, guess)
+        return None
 
     def _settle(self, query: Query, rejected: Sequence[Fix], guess: np.ndarray, prediction: Prediction) -> Fix | None:
         """A pose that no keyframe vouches for alone, but the local map and the motion so far do together."""

@@ -201,6 +201,14 @@ class KeyframeMap:
         )
         self.waypoints = deque(moved, self.waypoints.maxlen)
 
+    def anchor(self, keyframe: Keyframe, T_base_sensor: np.ndarray) -> None:
+        """Hang the waypoint of a new keyframe's own frame on it, so that it follows that keyframe."""
+        for index, waypoint in enumerate(reversed(self.waypoints), 1):
+            if waypoint.stamp == keyframe.stamp and waypoint.keyframe.segment == keyframe.segment:
+                T_keyframe_base = invert(T_base_sensor)
+                self.waypoints[-index] = replace(waypoint, keyframe=keyframe, T_keyframe_base=T_keyframe_base)
+                return
+
     def insert(self, waypoint: Waypoint, before: float) -> None:
         """Put a pose that was found late ahead of the last one with a given stamp."""
         later = [self.waypoints.pop()]

@@ -49,7 +49,7 @@ class Mapper:
     def query(self, observation: Observation) -> Query:
         if self._loaded and self._loaded.frame.same_sensor(observation.frame):
             self.cache.bend, self._loaded = self._loaded.bend, None
-        return Query(observation.frame, self.cache, None if self._by_floor else self.map.usable(observation.level))
+        return Query(observation, self.cache, None if self._by_floor else self.map.usable(observation.level))
 
     def start_segment(self, query: Query, seen: Observation) -> Keyframe:
         keyframe = Keyframe.of(query.frame, query.encoding, seen.stamp)
@@ -87,6 +87,7 @@ class Mapper:
         keyframe.segment, keyframe.pose, keyframe.degenerate = fix.keyframe.segment, fix.pose, bool(fix.free)
         self._add(keyframe, query)
         self.map.link(edge_of(keyframe, fix))
+        self.map.anchor(keyframe, query.T_base_sensor)
 
     def close_loops(self, keyframe: Keyframe, query: Query) -> None:
         if self.config.loop_closure:

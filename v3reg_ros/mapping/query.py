@@ -18,6 +18,7 @@ from v3reg_ros.mapping.cache import EncodingCache
 from v3reg_ros.mapping.foreground import background_of
 from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.mapping.level import Level
+from v3reg_ros.mapping.observation import Observation
 from v3reg_ros.mapping.retrieval import describe
 from v3reg_ros.mapping.surfels import Surfels
 from v3reg_ros.registration import Reason, Registration
@@ -75,9 +76,11 @@ class Query:
     timings: seconds in each stage, summed over the attempts.
     """
 
-    def __init__(self, frame: Frame, cache: EncodingCache, level: Level | None = None) -> None:
-        self.frame, self.cache, self.level, self.bend = frame, cache, level, cache.bend
+    def __init__(self, observation: Observation, cache: EncodingCache, level: Level | None = None) -> None:
+        self.frame, self.T_base_sensor = observation.frame, observation.T_base_sensor
+        self.cache, self.level, self.bend = cache, level, cache.bend
         self._surfels: dict[bool, Surfels] = {}
+        self._unguided: dict[Keyframe, Fix] = {}
         self.best: Fix | None = None
         self.timings: dict[str, float] = defaultdict(float)
 
@@ -117,11 +120,12 @@ class Query:
         return self._held_to_background(fix, guess, network=False)
 
     def register(self, keyframe: Keyframe, guess: np.ndarray | None = None) -> Fix:
-        if keyframe in self.cache.disturbed:
-            return self._by_background(keyframe, guess, network=True)
-        prior = None if guess is None else invert(keyframe.pose) @ guess
-        fix = self._note(keyframe, self.cache.registrar.register(self.encoding, self.cache.get(keyframe), prior))
-        return self._held_to_background(fix, guess, network=True)
+        if guess is not None:
+            return self._register(keyframe, guess)
+        # Tracking, a search and loop closure all ask the keyframes that look most alike.
+        if keyframe not in self._unguided:
+            self._unguided[keyframe] = self._register(keyframe, None)
+        return self._unguided[keyframe]
 
     def follows(self, other: Query) -> bool:
         """Whether the frame registers with another that is no keyframe."""
@@ -149,6 +153,13 @@ class Query:
         encoding = self.cache.registrar.encode(frame)
         self.timings["encode"] += time.perf_counter() - start
         return encoding
+
+    def _register(self, keyframe: Keyframe, guess: np.ndarray | None) -> Fix:
+        if keyframe in self.cache.disturbed:
+            return self._by_background(keyframe, guess, network=True)
+        prior = None if guess is None else invert(keyframe.pose) @ guess
+        fix = self._note(keyframe, self.cache.registrar.register(self.encoding, self.cache.get(keyframe), prior))
+        return self._held_to_background(fix, guess, network=True)
 
     def _by_background(self, keyframe: Keyframe, guess: np.ndarray | None, network: bool) -> Fix:
         """Register the two without their near layers."""

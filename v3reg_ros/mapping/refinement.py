@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from v3reg_ros.geometry.se3 import apply, invert, motion_of
+from v3reg_ros.geometry.se3 import apply, compose, invert, motion_of
 from v3reg_ros.mapping.alignment import NEAR, Target, normal_equations, spread, stride_of, support
 from v3reg_ros.mapping.bend import TERMS, terms
 from v3reg_ros.mapping.correction import UNLOCKED, relax
@@ -30,6 +30,8 @@ _BEND_DEVIATION = 0.02
 # A bend that changes ranges by less than this share is not worth the risk of a wrong one.
 _LEAST_BEND = 0.006
 _FEWEST_FOR_A_BEND = 10
+# A range error that grows with depth stretches motion along the view by twice what it adds to the range.
+_MOST_STRETCH = 2.0
 
 
 def evenly(keyframes: Sequence[Keyframe], most: int) -> list[Keyframe]:
@@ -74,9 +76,8 @@ def refine(
         if name in bent:
             samples.append(terms(np.asarray(keyframe.points)[::50]))
         yield
-    # Nothing tells the scale, so the points keep their mean range.
-    centre = np.concatenate(samples).mean(axis=0) if bent else np.zeros(TERMS)
-    doubt = spread(_DEMOTED, float(np.median([each.median_range for each in chosen])))
+    sampled = np.concatenate(samples) if bent else np.zeros((1, TERMS))
+    centre, doubt = sampled.mean(axis=0), spread(_DEMOTED, float(np.median([each.median_range for each in chosen])))
     weak = [replace(edge, covariance=edge.covariance + doubt) for edge in earlier]
     # The chosen keyframes need not be connected among themselves.
     ties = [
@@ -98,17 +99,20 @@ def refine(
         if bent:
             shared[:TERMS] += np.column_stack([np.eye(TERMS), bend[:TERMS]]) / _BEND_DEVIATION**2
             padded = np.concatenate([slopes, np.zeros((len(weak) + len(ties), 6, TERMS))])
-            found = bend[:TERMS] + graph.step_with(padded, shared[:TERMS], ROBUST_SCALE)
-            size = np.sqrt(np.mean(np.square((np.concatenate(samples) - centre) @ found)))
-            if size < _LEAST_BEND and not newest.bend.any():
+            change = graph.step_with(padded, shared[:TERMS], ROBUST_SCALE)
+            if np.std(sampled @ (bend[:TERMS] + change)) < _LEAST_BEND and not newest.bend.any():
                 graph, bent = Graph(poses, [*edges, *weak, *ties]), set()
                 surfels = straight() if step else surfels
             else:
-                bend = np.append(found, -centre @ found)
-                surfels = straight()
+                # Nothing tells the scale, so the motion keeps its measured length and odometry its pace. A camera that
+                # mostly turns measures that length badly, so the change of shape bounds that of scale.
+                most = _MOST_STRETCH * np.std(sampled @ change) * (len(bent) == len(firm))
+                stretch = np.clip(_stretch(edges, np.array(slopes) @ change), -most, most)
+                bend = bend + np.append(change, -centre @ change - stretch)
+                poses, surfels = _scaled(graph.poses, 1 - stretch), straight()
         if not bent:
             graph.solve(ROBUST_SCALE, steps=2)
-        poses = graph.poses
+            poses = graph.poses
         yield
     edges = [edge for edge in edges if is_sound(edge, surfels(edge.source), surfels(edge.target))]
     with lock:
@@ -130,6 +134,19 @@ def refine(
 def is_sound(edge: Edge, source: Surfels, target: Surfels) -> bool:
     found = support(source, [Target(target, np.eye(4))], edge.T_target_source)
     return found.matched >= LEAST_MATCHED and found.conflict < MOST_CONFLICT
+
+
+def _stretch(edges: Sequence[Edge], changes: np.ndarray) -> float:
+    """The share by which the sensor's motion grows when the edges' errors change by (E, 6)."""
+    shifts = np.array([invert(edge.T_target_source)[:3, 3] for edge in edges])
+    weights = np.array([1 / np.trace(edge.covariance[:3, :3]) for edge in edges])
+    return float(weights @ (shifts * changes[:, :3]).sum(axis=1) / (weights @ np.square(shifts).sum(axis=1) + 1e-12))
+
+
+def _scaled(poses: Mapping[int, np.ndarray], factor: float) -> dict[int, np.ndarray]:
+    """About the first."""
+    pivot = poses[min(poses)][:3, 3]
+    return {name: compose(T[:3, :3], pivot + factor * (T[:3, 3] - pivot)) for name, T in poses.items()}
 
 
 def _measure(

@@ -134,7 +134,8 @@ class Tracker:
         found = self._relocalizer.look(seen, query) if len(self.map) else None
         recent = prediction.elapsed <= self.config.patience or prediction.way is not None
         same_segment = found and reference and found.fix.keyframe.segment == reference.segment
-        if found and recent and same_segment and is_reachable(found.fix, guess, prediction.elapsed):
+        sure = found and found.confidence >= self.config.search_confidence
+        if found and recent and same_segment and sure and is_reachable(found.fix, guess, prediction.elapsed):
             return found.fix, True, prediction
         self._lose()
         if not (found and self._relocalizer.is_confirmed(found)):
