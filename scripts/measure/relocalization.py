@@ -1,10 +1,7 @@
 """Map the start of a posed recording, then look for each later frame in it from that frame alone."""
 
 import argparse
-import dataclasses
-import statistics
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -20,7 +17,7 @@ from v3reg_ros.mapping.settings import MappingConfig
 from v3reg_ros.mapping.tracker import Observation, Tracker
 
 VOXEL, LEAST_OVERLAP, RIGHT_WITHIN = 0.025, 0.1, 0.2
-LOCALIZING = MappingConfig(localize_only=True)
+LOCALIZING = MappingConfig(localize_only=True, confirmations=0)
 
 
 def build_map(samples: list[Sample], registrar: Registrar, path: Path) -> None:
@@ -45,22 +42,6 @@ def locate(frame: Frame, registrar: Registrar, keyframes: KeyframeMap) -> np.nda
     return estimate.T_map_base if estimate else None
 
 
-def time_searches(frames: list[Frame], registrar: Registrar, path: Path) -> None:
-    maps = {size: load_map(path, LOCALIZING) for size in (100, 1000)}
-    seconds: dict[int, list[float]] = {size: [] for size in maps}
-    for size, keyframes in maps.items():
-        originals = list(keyframes.keyframes.values())
-        while len(keyframes) < size:
-            keyframes.add(dataclasses.replace(originals[len(keyframes) % len(originals)], id=-1))
-    for frame in frames:
-        for size, keyframes in maps.items():
-            start = time.perf_counter()
-            locate(frame, registrar, keyframes)
-            seconds[size].append(time.perf_counter() - start)
-    for size, times in seconds.items():
-        print(f"A search among {size} keyframes (copies of the map's): median {statistics.median(times):.2f} s")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -69,7 +50,6 @@ def main() -> None:
     parser.add_argument("--elsewhere", type=Path, help="look for this other room's frames instead")
     parser.add_argument("--every", type=int, default=1, help="look for one frame in so many")
     parser.add_argument("--first", type=int, default=0, help="starting with this one")
-    parser.add_argument("--time", action="store_true", help="time the search among 100 and 1,000 keyframes instead")
     args = parser.parse_args()
     sequence = open_sequence(args.folder)
     registrar, mapped = Registrar.from_preset(sequence.preset), [sequence[index] for index in range(args.mapped)]
@@ -79,8 +59,6 @@ def main() -> None:
         path = args.map or Path(scratch, "map")
         if not path.exists():
             build_map(mapped, registrar, path)
-        if args.time:
-            return time_searches([sample.frame() for sample in samples], registrar, path)
         keyframes = load_map(path, LOCALIZING)
     T_world_map, counts = world_of(keyframes, mapped), Counter[str]()
     seen = thin(np.vstack([transform_points(each.T_world_sensor, each.frame().points) for each in mapped]), VOXEL)

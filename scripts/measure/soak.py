@@ -24,6 +24,7 @@ from std_srvs.srv import Trigger
 
 from v3reg_ros.datasets.synthetic import Camera, room_sequence
 from v3reg_ros.geometry.se3 import invert, rotation_angle
+from v3reg_ros.mapping.level import Level
 from v3reg_ros.mapping.motion import T_BODY_OPTICAL
 from v3reg_ros.ros.bags.player import own_node
 from v3reg_ros.ros.bags.reader import Bag
@@ -40,7 +41,7 @@ WRONG_METRES, WRONG_DEGREES = 0.2, 5
 
 
 def render_lap(folder: Path) -> tuple[list[dict], np.ndarray]:
-    """Each frame's messages by topic, and the base's true poses from the first."""
+    """Each frame's messages by topic, and the base's true poses in the level map that starts at the first."""
     sequence = room_sequence(LAP, seed=2, sensor=Camera(), loop=True)
     write_bag(
         (dataclasses.replace(sample, stamp=1.0 + index) for index, sample in enumerate(sequence)), folder, "3dmatch"
@@ -50,7 +51,7 @@ def render_lap(folder: Path) -> tuple[list[dict], np.ndarray]:
         for topic, when, message in bag.messages(bag.types.keys() - {"/ground_truth"}):
             frames[when // 10**9 - 1][topic] = message
     truths = np.array(sequence.poses) @ invert(T_BODY_OPTICAL)
-    return frames, invert(truths[0]) @ truths
+    return frames, Level(truths[0, 2, :3], 1.0).upright(np.eye(4)) @ invert(truths[0]) @ truths
 
 
 def spoil(messages: dict, fault: str | None) -> dict:
