@@ -1,4 +1,4 @@
-"""CPU time for a frame and for a loop, among 200 and among 2,000 different keyframes of a generated storey."""
+"""CPU time for a frame and for a loop, among all the keyframes of a generated storey, and among a tenth."""
 
 import argparse
 import time
@@ -20,7 +20,7 @@ from v3reg_ros.mapping.settings import MappingConfig
 from v3reg_ros.mapping.tracker import Observation, Tracker
 from v3reg_ros.runtime.threads import keep_freed_memory, stop_other_pools
 
-SIZES, FRAMES, KEYFRAME_EVERY, SEARCH_EVERY = (200, 2000), 60, 8, 20
+FRAMES, KEYFRAME_EVERY, SEARCH_EVERY = 40, 7, 14
 
 
 def first_of(whole: KeyframeMap, count: int) -> KeyframeMap:
@@ -56,13 +56,15 @@ def longest_loop(keyframes: KeyframeMap, count: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("map", type=Path, help="as kidnapping.py keeps it, with its defaults")
+    parser.add_argument("map", type=Path, help="as kidnapping.py keeps it for 30 rooms")
+    parser.add_argument("--views", type=int, default=67, help="keyframes a room")
     args = parser.parse_args()
     stop_other_pools()
     keep_freed_memory()
     storey, registrar = Storey.build(30), Registrar.from_preset("indoor")
-    path = surveyed_map(storey, 67, registrar, args.map)
-    trackers = {size: Tracker(registrar, first_of(load_map(path, MappingConfig()), size)) for size in SIZES}
+    path = surveyed_map(storey, args.views, registrar, args.map)
+    sizes = 3 * args.views, 30 * args.views
+    trackers = {size: Tracker(registrar, first_of(load_map(path, MappingConfig()), size)) for size in sizes}
     seconds = defaultdict[tuple[str, int], list[float]](list)
     for index in range(FRAMES):
         frame = storey.view(pose(storey.camera, (*storey.centres[1] + 0.01 * index, 1.3), 0.04 * index, -0.2))

@@ -10,7 +10,7 @@ import numpy as np
 from v3reg_ros.mapping.alignment import NEAR, ROUGH, Belief, spread
 from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.mapping.keyframe_map import KeyframeMap
-from v3reg_ros.mapping.local_map import MOST_CONFLICT, UNMODELLED, LocalMap
+from v3reg_ros.mapping.local_map import MOST_CONFLICT, UNMODELLED, LocalMap, belief_in
 from v3reg_ros.mapping.odometry import Prediction
 from v3reg_ros.mapping.query import Fix, Query
 from v3reg_ros.mapping.relocalization import is_outdone
@@ -146,12 +146,10 @@ class Follower:
         free = _free_directions(first) if first.registration.reason is Reason.DEGENERATE else None
         near = [fix for fix in rejected if fix.shift_from(guess) < allowed]
         # An ambiguous registration has measured its pose. It could only not tell it from an alias, as the prior can.
-        starts = [
-            (fix.pose, replace(prior, pose=fix.pose) if fix.registration.reason is Reason.AMBIGUOUS else prior, NEAR)
-            for fix in near
-        ]
+        starts = [(fix.pose, belief_in(fix), NEAR) for fix in near if fix.registration.reason is Reason.AMBIGUOUS]
+        starts += [(fix.pose, prior, NEAR) for fix in near if fix.registration.reason is not Reason.AMBIGUOUS]
         reached: list[np.ndarray] = []
-        held: list[tuple[float, Belief]] = []
+        held: list[tuple[float, Belief, bool]] = []
         for start, belief, steps in [*starts, (guess, prior, ROUGH)]:
             found = local.align(start, belief, steps, free)
             # Where no outline bears it out, a free direction is the prediction's after all.
@@ -164,11 +162,12 @@ class Follower:
             fit = local.support((found := local.slide(found, allowed, belief is not prior)).pose)
             reachable = first.keyframe.shift_between(found.pose, guess) < allowed
             if reachable and fit.matched >= _LEAST_MATCHED and fit.conflict < _LEAST_CONFLICT:
-                held.append((fit.conflict - fit.matched, found))
+                held.append((fit.conflict - fit.matched, found, belief is not prior))
         if not held:
             return None
-        misfit, best = min(held, key=lambda each: each[0] + _AS_GOOD * bool(each[1].free.size))
-        rivals = [each for other, each in held if other < misfit + _AS_GOOD]
+        # Of poses that fit about as well, one that was measured goes first, and one with a free direction last.
+        misfit, best, _ = min(held, key=lambda each: each[0] + _AS_GOOD * (bool(each[1].free.size) - each[2]))
+        rivals = [each for other, each, _ in held if other < misfit + _AS_GOOD]
         may_coast = prediction.way is not None or prediction.moving and prediction.coasted <= self._config.coast_time
         if (
             best.free.size

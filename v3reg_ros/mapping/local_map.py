@@ -104,9 +104,13 @@ class LocalMap:
         """A registration with one keyframe, refined on all of them."""
         if self._disturbed:
             return fix
-        covariance = _LOOSENED * fix.registration.covariance + spread(2 * UNMODELLED, fix.keyframe.median_range)
-        found = self.align(fix.pose, Belief(fix.pose, covariance))
+        found = self.align(fix.pose, belief_in(fix))
         return fix.moved_to(found.pose) if fix.shift_from(found.pose) < _MOST_SHIFT else fix
+
+
+def belief_in(fix: Fix) -> Belief:
+    """A registration as a prior for alignment."""
+    return Belief(fix.pose, _LOOSENED * fix.registration.covariance + spread(2 * UNMODELLED, fix.keyframe.median_range))
 
 
 def local_to(keyframes: KeyframeMap, anchor: Keyframe) -> list[Keyframe]:

@@ -20,8 +20,8 @@ from v3reg_ros.mapping.query import Fix, Query
 from v3reg_ros.mapping.refinement import refine
 from v3reg_ros.registrar import Registrar
 
-# A depth camera's bend is measured when a run has made so many keyframes.
-_MEASURED_AT = (12, 24, 48, 96)
+# A depth camera's bend is measured when a run has made so many keyframes. With fewer, drift passes for bend.
+_MEASURED_AT = (24, 48, 96)
 # Nearer than this, a keyframe repeats another. Overlap also falls with noise and passers-by,
 # which alone must not fill the map.
 _DUPLICATE_SEPARATION = 0.25
