@@ -68,6 +68,12 @@ def test_the_path_is_free_but_a_jump_is_no_path():
     assert (grid.at(path) == FREE).all() and grid.at(np.array([[4, -1.0]])) == UNKNOWN
 
 
+@pytest.mark.parametrize(("height", "kind"), [(0.05, FREE), (1.4, OCCUPIED)], ids=["driven", "carried"])
+def test_only_a_base_on_the_floor_clears_an_obstacle_on_its_path(height, kind):
+    (builder := GridBuilder(GridConfig())).update(room_map().segment(0))
+    assert builder.grid([np.column_stack([TABLE + [(-0.1, 0), (0.1, 0)], [height] * 2])]).at(TABLE) == kind
+
+
 def test_a_street_gets_larger_cells_and_a_far_flung_map_stays_bounded():
     scans = [walks.scan(step) for step in (0, 4)]
     keyframes = posed_map([(scan.frame(), scan.T_world_sensor) for scan in scans], voxel=0.3)

@@ -29,6 +29,8 @@ _SLOPE, _NEAR_KEYFRAMES = 0.1, 48
 _SAME_FLOOR = 0.2
 # Metres around the path in which unknown cells are free. A sensor seldom sees the floor under its robot.
 _FOOTPRINT = 0.25
+# Metres above the floor. A higher base may have been carried over furniture, so its path clears no obstacle.
+_DRIVEN = 0.3
 _LEVEL_POINTS = 400
 
 
@@ -105,19 +107,22 @@ class GridBuilder:
     def grid(self, paths: Sequence[np.ndarray] = ()) -> OccupancyGrid:
         """paths: each session's positions (N, 3) of the base. Where the robot has been is free."""
         median_range = float(np.median([each.median_range for each in self._entries]))
-        lines = [np.floor(part[:, :2] / self.resolution) for path in paths for part in stretches(path, median_range)]
+        floor = np.median([entry.floor for entry in self._entries.values()])
+        parts = [part for path in paths for part in stretches(path, median_range)]
+        lines = [np.floor(part[:, :2] / self.resolution) for part in parts]
         for line in lines:
             self._cover(line.min(axis=0).astype(np.int64), line.max(axis=0).astype(np.int64))
         cells = classify(self._scores)
         # No robot fits a gap of a cell or two, which sparse points leave in tables and walls.
         solid = cv2.morphologyEx((cells == OCCUPIED).view(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
         cells[solid > 0] = OCCUPIED
-        path, around = np.zeros((2, *cells.shape), np.uint8)
-        corners = [np.vstack([line[:1], line]).astype(np.int64) - self._corner for line in lines]
-        for mask, width in ((path, 1), (around, max(round(2 * _FOOTPRINT / self.resolution), 1))):
-            cv2.polylines(mask, [each.astype(np.int32) for each in corners], False, (1,), width)
-        cells[(path > 0) | (around > 0) & (cells == UNKNOWN)] = FREE
-        floor = np.median([entry.floor for entry in self._entries.values()])
+        driven, around = np.zeros((2, *cells.shape), np.uint8)
+        for part, line in zip(parts, lines, strict=True):
+            corners = [(np.vstack([line[:1], line]) - self._corner).astype(np.int32)]
+            cv2.polylines(around, corners, False, (1,), max(round(2 * _FOOTPRINT / self.resolution), 1))
+            if np.median(part[:, 2]) < floor + _DRIVEN:
+                cv2.polylines(driven, corners, False, (1,))
+        cells[(driven > 0) | (around > 0) & (cells == UNKNOWN)] = FREE
         return OccupancyGrid(cells, self.resolution, np.append(self._corner * self.resolution, floor))
 
     def _is_read(self, keyframe: Keyframe, pose: np.ndarray) -> bool:
