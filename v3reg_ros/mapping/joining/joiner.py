@@ -26,6 +26,8 @@ _SURE, _LIKELY, _PROMISING, _LEAD = (-math.log(doubt) for doubt in (0.005, 0.1, 
 _LEAST_CONFLICT = 0.1
 # Confidences: of a claim that counts at all, and of one that is precise enough for an edge.
 _COUNTS, _PRECISE = 0.03, 0.5
+# Below this overlap, a pose may slide by decimetres, and its confidence has not been measured.
+_LEAST_OVERLAP = 0.02
 _FOLLOW_UPS, _TOGETHER = 2, 3
 # Keyframes over so many edges apart may have drifted beyond the reach of dense refinement.
 _FAR_HOPS = 3
@@ -102,7 +104,8 @@ class Joiner:
         for keyframe in self._parts:
             members[keyframe.segment].append(keyframe.id)
         for claim in self.trials.claims.values():
-            if claim.confidence >= _COUNTS and claim.source.segment != claim.target.segment:
+            counts = claim.confidence >= _COUNTS and claim.overlap >= _LEAST_OVERLAP
+            if counts and claim.source.segment != claim.target.segment:
                 between[claim.segments].append(claim)
         least, open_ = _LIKELY / 2 if needed > _LIKELY else _PROMISING, []
         for segments, claims in between.items():
