@@ -11,6 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+from nav_msgs.msg import OccupancyGrid
 from tf2_msgs.msg import TFMessage
 
 from v3reg_ros.datasets import synthetic
@@ -33,8 +34,9 @@ def render(sensor: str, seconds: float, seed: int, bag: Path) -> None:
     write_bag((dataclasses.replace(sample, stamp=1 + sample.stamp) for sample in sequence), bag, RIGS[sensor])
 
 
-def measure(bag: Bag, rig: str) -> None:
+def measure(bag: Bag, rig: str, grid: bool) -> None:
     heard: dict[int, float] = {}
+    grids: list[OccupancyGrid] = []
 
     def hear(message: TFMessage) -> None:
         if len(message.transforms) == 2:
@@ -42,6 +44,8 @@ def measure(bag: Bag, rig: str) -> None:
 
     with own_node("sensor_rate") as node:
         node.create_subscription(TFMessage, "/tf", hear, 1000)
+        if grid:
+            node.create_subscription(OccupancyGrid, "map", grids.append, 1)
         player, start = Player(node, bag), time.monotonic()
         with launched(f"rig:={rig}", "use_sim_time:=true"):
             player.connect()
@@ -53,6 +57,7 @@ def measure(bag: Bag, rig: str) -> None:
     steps = np.diff(list(heard))[1:]
     print(f"{int((steps / steps.min()).round().sum()) - len(steps)} frames were missed after the second pose")
     print(f"Between poses: median {1e3 * np.median(gaps):.0f} ms, at most {1e3 * gaps.max():.0f}")
+    print(f"{len(grids)} grids were heard")
     print(", ".join(f"{player.status[name]} {name}" for name in ("keyframes", "loops", "losses", "dropped frames")))
 
 
@@ -62,6 +67,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--bag", type=Path, help="keep the rendered bag here, and use it if it exists")
+    parser.add_argument("--grid", action="store_true", help="subscribe to the occupancy grid, so that it is built")
     args = parser.parse_args()
     stay_on_loopback()
     with tempfile.TemporaryDirectory() as scratch:
@@ -69,7 +75,7 @@ def main() -> None:
         if not path.exists():
             render(args.sensor, args.seconds, args.seed, path)
         with closing(Bag(path)) as bag:
-            measure(bag, RIGS[args.sensor])
+            measure(bag, RIGS[args.sensor], args.grid)
 
 
 if __name__ == "__main__":
