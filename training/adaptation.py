@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import yaml
 
 from v3reg_ros import datasets
@@ -16,6 +17,7 @@ from v3reg_ros.datasets.sequence import Sample
 from v3reg_ros.evaluation.calibration.procedure import refit
 from v3reg_ros.evaluation.calibration.trials import Trial
 from v3reg_ros.evaluation.metrics import DOUBT, RMSE_RULE, V3REG_RULE, pose_error
+from v3reg_ros.frame import Frame
 from v3reg_ros.geometry.se3 import invert
 from v3reg_ros.registrar import Registrar
 from v3reg_ros.runtime.outputs import written_whole
@@ -44,7 +46,8 @@ def trials(recording: Labelled) -> tuple[Trial, Trial]:
 
 def refitted(weights: Path, registrar: Registrar, seen: Sequence[Trial]) -> Path:
     """Refit the confidence of a registrar that has those weights, and write beside them a preset that uses it."""
-    frames, pairs = {}, []
+    frames: dict[str, tuple[Frame, np.ndarray]] = {}
+    pairs = []
     for number, trial in enumerate(seen):
         frames |= {f"{number}/{name}": posed for name, posed in trial.frames.items()}
         pairs += [replace(it, source=f"{number}/{it.source}", target=f"{number}/{it.target}") for it in trial.pairs]

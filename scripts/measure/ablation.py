@@ -19,15 +19,14 @@ NO_CONSENSUS = {"pose.search.consistent_poses": lambda *_: np.eye(4)[None]}
 # Settings, and names within the package that are replaced.
 VARIANTS = {
     "The preset": ({}, {}),
-    "LGR's poses only": ({"model.matching.local_poses": 12, "pose.rematch": 0}, NO_VOTES | NO_CONSENSUS),
     "No Hough votes": ({"pose.rematch": 0}, NO_VOTES),
     "No consensus": ({}, NO_CONSENSUS),
     "No rematch": ({"pose.rematch": 0}, {}),
-    "No patch correlation": ({}, {"pose.search.correlate_patches": lambda *_: (0.0, 0.0, 0.0)}),
-    "No alias search": ({}, {"pose.search.alias_plausibility": lambda *_: 0.0}),
+    "No screening of votes": ({}, {"pose.constants.SLIGHT_VIOLATION": 1e9}),
+    "No alias search": ({}, {"pose.judgement.alias_plausibility": lambda *_: 0.0}),
     "With LGR's poses": ({"model.matching.local_poses": 12}, {}),
     "With TACGAF's first pose": ({"model.fusion.first_pose": True}, {}),
-    "No transformer": ({}, {"model.transformer.Transformer.forward": lambda _, a, b, *__: (a, b)}),
+    "No transformer": ({}, {"model.transformer.Transformer.forward": lambda _, a, b, *__: ((a, b), None)}),
     "108 tokens": ({"model.vision.tokens": 108}, {}),
 }
 
