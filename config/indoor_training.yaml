@@ -1,15 +1,16 @@
-# How the indoor preset's weights are made, on one GPU with 16 cores beside it. See docs/model-card.md.
+# A larger indoor network, from the start, on furnished scenes. It wants a GPU with 16 cores beside it:
+#   v3reg train RECORDING... --assets assets.npz --preset config/indoor_training.yaml -o runs/indoor
 model:
   vision: {adapter_rank: 16, split: 2}
   transformer: {width: 96, blocks: 3, to_points: true}
 training:
-  steps: 1500
+  steps: 12000
   batch: 16
   rate: 2.0e-3
   adapter_rate: 1.0e-3
   warm_up: 100
   precision: bf16
-  validate_every: 500
+  validate_every: 1000
   validation_pairs: 64
   checkpoint_every: 500
   workers: 14
