@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ament_index_python import get_package_prefix
-from ros_bench import Robot, wait_for
+from nav_msgs.msg import OccupancyGrid
+from ros_bench import LATCHED, Robot, wait_for
 from std_srvs.srv import Trigger
 from walks import assert_near, true_base
 
@@ -35,6 +36,8 @@ def robot(ros):
 def test_a_bag_replayed_through_the_launch_file_gives_the_offline_trajectory(robot, room_bag, tmp_path, capfd):
     with launched(f"bag:={room_bag}", "rate:=0", "device:=cpu", f"namespace:={robot.name}") as process:
         wait_for(lambda: len(robot.transforms("base_link")) == 6 or process.poll() is not None, 180)
+        robot.node.create_subscription(OccupancyGrid, "map", (grids := []).append, LATCHED)
+        assert set(wait_for(lambda: grids)[0].data) == {-1, 0, 100}
     assert process.returncode == 0 and "process has died" not in capfd.readouterr().out
     posed = [base.header.stamp for base in robot.transforms("base_link")]
     heard = np.array([robot.look_up(stamp, ("map", "base_link")) for stamp in posed])
