@@ -36,7 +36,6 @@ def outcomes(count, right):
     found = {name: random.normal(size=count) for name in ("with_keys", "without_keys", "precision")}
     found |= {"with_keys": found["with_keys"] + 4 * right - 2, "without_keys": found["without_keys"] - 2 * right}
     rest = {
-        "like_ranges": np.zeros(count),
         "margin": np.full(count, 12.0),
         "alias": np.zeros(count),
         "guarded": np.zeros(count, bool),

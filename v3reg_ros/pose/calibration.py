@@ -54,7 +54,7 @@ class Noise(Settings):
 
     Noise gives `scale * area ** -shrink` times the inverse information, and floors in voxels and radians.
     The sensor's own errors give a `warp` of the surface and a `shift`, as shares of the range, and a `turn`.
-    Their variance is `(1 - overlap) ** fade` times that. Its depth has a `bias`, times the square of range.
+    Their variance is `(1 - overlap) ** fade` times that.
     """
 
     scale: float
@@ -65,7 +65,6 @@ class Noise(Settings):
     shift: float
     turn: float
     fade: float
-    bias: float = 0.0
 
 
 class Coefficients(Settings):

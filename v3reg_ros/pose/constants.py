@@ -61,6 +61,5 @@ LEAST_AREA = 12.0
 LEAST_INFORMATION = 0.02  # per squared voxel, in the weakest direction
 LEAST_OVERLAP_WITHOUT_IMAGE = 0.1  # by shape alone, a corner of one room fits a corner of another
 LEAST_TRACKED_OVERLAP = 0.2  # tracking looks for no other pose
-USUAL_BIAS = 10.0  # square metres of `Viewing.bias`, from which a depth camera's bias can make a pose wrong
 CONTRADICTED = 0.15  # share of the checked surface that lies in free space
 EQUAL_MARGIN, CLOSE_MARGIN, LARGEST_MARGIN = 1.0, 3.0, 12.0  # log odds over the runners-up

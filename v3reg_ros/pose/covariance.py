@@ -50,24 +50,12 @@ class Uncertainty:
 
 
 class Viewing(NamedTuple):
-    """How two frames see their overlap. area: in points a voxel apart. voxel, range: metres. overlap: its share.
-
-    x, y, z: in square metres, how far a bias of depth that grows with the square of range would move the pose. Its
-    shifts along the two lines of sight cancel where both frames see the overlap from the same place.
-    """
+    """How two frames see their overlap. area: in points a voxel apart. voxel, range: metres. overlap: its share."""
 
     area: Any
     voxel: Any
     range: Any
     overlap: Any
-    x: Any = 0.0
-    y: Any = 0.0
-    z: Any = 0.0
-
-    @property
-    def bias(self) -> np.ndarray:
-        """(..., 3)."""
-        return np.stack([self.x, self.y, self.z], -1)
 
 
 def sized(shape: np.ndarray, viewing: Viewing, noise: Mapping[str, float]) -> np.ndarray:
@@ -76,11 +64,10 @@ def sized(shape: np.ndarray, viewing: Viewing, noise: Mapping[str, float]) -> np
     Noise averages out over the area. A sensor's own errors, such as bent depth and colour that sits off it, do not.
     They grow with range, and cancel only as far as both frames see the same.
     """
-    area, voxel, distance, overlap = map(np.asarray, viewing[:4])
+    area, voxel, distance, overlap = map(np.asarray, viewing)
     unshared = (1 - overlap) ** noise["fade"]
     warp = unshared * (noise["warp"] * distance / (GAP_NOISE * voxel)) ** 2
     shift = (noise["translation"] * voxel) ** 2 + unshared * (noise["shift"] * distance) ** 2
     turn = noise["rotation"] ** 2 + unshared * noise["turn"] ** 2
     floors = np.stack([shift] * 3 + [turn] * 3, -1)[..., None] * np.eye(6)
-    floors[..., :3, :3] += noise["bias"] ** 2 * viewing.bias[..., :, None] * viewing.bias[..., None, :]
     return (noise["scale"] * (area + 1) ** -noise["shrink"] + warp)[..., None, None] * shape + floors

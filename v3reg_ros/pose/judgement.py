@@ -9,7 +9,7 @@ import numpy as np
 
 import v3reg_ros.pose.constants as c
 from v3reg_ros.pose.calibration import Coefficients, Features, Linear
-from v3reg_ros.pose.covariance import Viewing, sized
+from v3reg_ros.pose.covariance import sized
 from v3reg_ros.pose.hypotheses import signatures
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.pose.search import Candidates
@@ -49,11 +49,9 @@ def best_and_margin(scores: np.ndarray, apart: np.ndarray) -> Features:
     return {"score": best, "margin": np.minimum(best - runners_up, c.LARGEST_MARGIN)}
 
 
-def features_of(scores: np.ndarray, predicted_rmse: np.ndarray, viewing: Viewing) -> Features:
+def features_of(scores: np.ndarray, predicted_rmse: np.ndarray) -> Features:
     """What a confidence weighs of each pose, signed so that more is better. scores: (2, ...) from the verifier."""
-    exposure = np.linalg.norm(viewing.bias, axis=-1) / c.USUAL_BIAS
-    features = {"with_keys": scores[0], "without_keys": scores[1], "precision": -np.log(predicted_rmse)}
-    return features | {"like_ranges": -np.log1p(exposure**2)}
+    return {"with_keys": scores[0], "without_keys": scores[1], "precision": -np.log(predicted_rmse)}
 
 
 def alias_of(found: Candidates, index: int, pair: Pair) -> float:
@@ -81,8 +79,7 @@ def judge(
     """The verdict on a search's candidates, given the verifier's scores (2, H) and the preset's voxel."""
     order = np.argsort(-blend(scores), kind="stable")
     features = best_and_margin(blend(scores), apartness(found.T, pair, voxel)) | {"alias": np.zeros(())}
-    each = features_of(scores, found.uncertainty.predicted_rmse, found.viewing)
-    features |= {name: values[order[0]] for name, values in each.items()}
+    features |= features_of(scores[:, order[0]], found.uncertainty.predicted_rmse[order[0]])
     if confidence_of(features, fitted.confidence) > c.WORTH_INSPECTING:
         features["alias"] = np.array(alias_of(found, order[0], pair))
     confidence = float(confidence_of(features, fitted.confidence))
@@ -93,7 +90,7 @@ def judge(
 
 def judge_tracked(found: Candidates, scores: np.ndarray, fitted: Coefficients, min_confidence: float) -> Verdict:
     """The verdict on one pose that was refined from a prior."""
-    features = features_of(scores, found.uncertainty.predicted_rmse, found.viewing) | {"overlap": found.viewing.overlap}
+    features = features_of(scores, found.uncertainty.predicted_rmse) | {"overlap": found.viewing.overlap}
     confidence = float(fitted.tracking.probability(features)[0])
     return _verdict(found, np.arange(1), fitted, confidence, min_confidence, False, c.LEAST_TRACKED_OVERLAP)
 

@@ -85,11 +85,10 @@ def examine(T: np.ndarray, pair: Pair, points: int) -> Candidates:
     if suspect.any() and (free := free_directions(T, pair, matrices.sum(0)) * suspect[:, None]).any():
         matrices, centres = information(T, problem, shared, free)
     known = Uncertainty.of(T, matrices, centres, pair.source.extent, pair.voxel)
-    ranges = np.linalg.norm(rays := np.array([centres, centres - T[:, :3, 3]]), axis=2)
-    bias = np.subtract(*ranges[..., None] * rays) * (pair.kind != "without_origin")
+    ranges = np.linalg.norm([centres, centres - T[:, :3, 3]], axis=2)
     # A guessed position may be the middle of a large map.
     distance = ranges.min(0) if pair.kind == "without_origin" else ranges.max(0)
-    viewing = Viewing(found.upright, np.full(len(T), pair.voxel), distance, overlap, *bias.T)
+    viewing = Viewing(found.upright, np.full(len(T), pair.voxel), distance, overlap)
     return Candidates(T, shared, gather(T, pair, effort, found, known), known, viewing)
 
 

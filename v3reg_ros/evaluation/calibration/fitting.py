@@ -20,24 +20,12 @@ from v3reg_ros.pose.verifier import Verifier, blend
 # Where a fit starts, and stays without examples. The conditions: that the pose fits, and that it leaves no other.
 CONFIDENCE = (
     Linear(weights={"with_keys": 0.4, "without_keys": 0.3}, bias=0.0),
-    Linear(weights={"margin": 0.6, "precision": 0.0, "like_ranges": 0.0, "alias": 0.5}, bias=1.0),
+    Linear(weights={"margin": 0.6, "precision": 0.0, "alias": 0.5}, bias=1.0),
 )
 TRACKING = Linear(weights={"without_keys": 0.7, "precision": 0.0, "overlap": 0.0}, bias=0.0)
-NOISE = Noise(
-    scale=0.1, shrink=0.5, translation=0.01, rotation=5e-4, warp=1e-3, shift=2e-3, turn=3e-3, fade=1.5, bias=1e-3
-)
-_NOISE_BOUNDS = [
-    (1e-4, 100),
-    (0.3, 1),
-    (2e-3, 1),
-    (3e-4, 0.05),
-    (2e-4, 0.05),
-    (3e-4, 0.05),
-    (3e-4, 0.05),
-    (1, 3),
-    (1e-7, 0.05),
-]
-_SENSOR_TERMS = ("warp", "shift", "turn", "bias")
+NOISE = Noise(scale=0.1, shrink=0.5, translation=0.01, rotation=5e-4, warp=1e-3, shift=2e-3, turn=3e-3, fade=1.5)
+_NOISE_BOUNDS = [(1e-4, 100), (0.3, 1), (2e-3, 1), (3e-4, 0.05), (2e-4, 0.05), (3e-4, 0.05), (3e-4, 0.05), (1, 3)]
+_SENSOR_TERMS = ("warp", "shift", "turn")
 _BIAS_SHARE = 0.05
 _TAILS = 5.0  # degrees of freedom
 ELLIPSOID = float(chi2.ppf(0.95, 6))
@@ -50,11 +38,11 @@ def outcomes(lists: Records, verifier: Verifier) -> Records:
     best, rmse = (np.arange(len(excess)), ranking.argmax(1)), np.maximum(lists["predicted_rmse"], 1e-9)
     guarded = (lists["touching"] < LEAST_AREA) | (lists["weakest"] < LEAST_INFORMATION)
     least_overlap = (lists["kind"] != KINDS.index("with_image"))[:, None] * LEAST_OVERLAP_WITHOUT_IMAGE
-    each = features_of(scores, rmse, viewing) | {"guarded": guarded | (viewing.overlap < least_overlap)}
+    each = features_of(scores, rmse) | {"guarded": guarded | (viewing.overlap < least_overlap)}
     each |= {name: lists[name] for name in ("excess", "alias", "twist", "error_shape", "viewing")}
     # A prior tells aliases apart.
     unfit = guarded | has_alias(lists) | (viewing.overlap < LEAST_TRACKED_OVERLAP)
-    tracked = features_of(scores[[2, 2]], rmse, viewing) | {
+    tracked = features_of(scores[[2, 2]], rmse) | {
         "overlap": viewing.overlap,
         "excess": np.where(unfit, np.nan, excess),
     }
@@ -88,40 +76,31 @@ def mahalanobis(found: Records, noise: Noise) -> np.ndarray:
 
 def fit_noise(found: Records) -> Noise:
     """The terms that Student's t finds likeliest, grown until 95% of the errors are inside the 95% ellipsoid."""
-    noise = _likeliest([found], NOISE, tuple(Noise.model_fields))
+
+    def noise_of(logs: np.ndarray) -> Noise:
+        return Noise(**dict(zip(Noise.model_fields, np.exp(logs).tolist(), strict=True)))
+
+    def loss(logs: np.ndarray) -> float:
+        volume = np.linalg.slogdet(covariances(found, noise_of(logs)))[1]
+        return (volume + (_TAILS + 6) * np.log1p(mahalanobis(found, noise_of(logs)) / _TAILS)).mean()
+
+    start, bounds = np.log(list(vars(NOISE).values())), np.log(_NOISE_BOUNDS)
+    noise = noise_of(minimize(loss, start, bounds=bounds, options={"ftol": 1e-5}).x)
     growth = float(np.quantile(mahalanobis(found, noise), 0.95)) / ELLIPSOID
     grown = _grown(noise, ("translation", "rotation", *_SENSOR_TERMS), growth**0.5)
     return _grown(grown, ("scale",), growth)
 
 
-def fit_sensor(scenes: list[Records], noise: Noise, share: float = 0.93) -> Noise:
-    """With the sensor's own terms fitted to real scenes, and grown until a share of their errors is inside."""
-    if not scenes:
-        return noise
-    noise = _likeliest(scenes, noise, _SENSOR_TERMS)
-    for factor in np.geomspace(1, 30, 140):
+def fit_sensor(scenes: list[Records], noise: Noise) -> Noise:
+    """With the sensor's own terms grown by one factor, until 95% of the median real scene's errors are inside.
+
+    The mean would follow a recording whose truth is itself poor.
+    """
+    for factor in np.geomspace(1, 30, 70):
         grown = _grown(noise, _SENSOR_TERMS, factor)
-        if np.mean([(mahalanobis(it, grown) < ELLIPSOID).mean() for it in scenes]) >= share:
+        if not scenes or np.median([(mahalanobis(it, grown) < ELLIPSOID).mean() for it in scenes]) >= 0.95:
             break
     return grown
-
-
-def _likeliest(scenes: list[Records], start: Noise, names: tuple[str, ...]) -> Noise:
-    """Some of the terms under Student's t, with each scene counting alike."""
-
-    def noise_of(logs: np.ndarray) -> Noise:
-        return start.model_copy(update=dict(zip(names, np.exp(logs).tolist(), strict=True)))
-
-    def cost(found: Records, noise: Noise) -> float:
-        volume = np.linalg.slogdet(covariances(found, noise))[1]
-        return (volume + (_TAILS + 6) * np.log1p(mahalanobis(found, noise) / _TAILS)).mean()
-
-    def loss(logs: np.ndarray) -> float:
-        return sum(cost(found, noise_of(logs)) for found in scenes)
-
-    bounds = np.log([_NOISE_BOUNDS[list(Noise.model_fields).index(name)] for name in names])
-    logs = np.log([vars(start)[name] for name in names]).clip(*bounds.T)
-    return noise_of(minimize(loss, logs, bounds=bounds, options={"ftol": 1e-5}).x)
 
 
 def _grown(noise: Noise, names: tuple[str, ...], factor: float) -> Noise:

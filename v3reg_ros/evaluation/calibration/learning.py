@@ -13,6 +13,7 @@ from v3reg_ros.evaluation.calibration.records import MENDABLE, QUANTUM, SLID, TR
 from v3reg_ros.evaluation.metrics import DOUBT
 from v3reg_ros.pose.contact import ODDS
 from v3reg_ros.pose.evidence import TABLES
+from v3reg_ros.pose.symmetry import PLAUSIBLE
 from v3reg_ros.pose.table import Table
 from v3reg_ros.pose.verifier import Verifier
 
@@ -31,7 +32,7 @@ _NOTHING = -1e4
 def train(start: Verifier, step: str, lists: Records, epochs: float, device: torch.device) -> Verifier:
     """A copy that has learned from one step's lists."""
     verifier, batch = copy.deepcopy(start).to(device).requires_grad_(True), _BATCH[device.type]
-    wanted = [name for name in lists if name == "excess" or name.split("/")[0] in verifier.branches]
+    wanted = [name for name in lists if name in ("excess", "alias") or name.split("/")[0] in verifier.branches]
     stored, count = {name: torch.from_numpy(lists[name]).to(device) for name in wanted}, len(lists["excess"])
     steps, random = max(round(epochs * count / batch), 10), torch.Generator(device).manual_seed(0)
     optimizer = torch.optim.AdamW(verifier.parameters(), _RATE[device.type], weight_decay=_DECAY, fused=True)
@@ -41,7 +42,7 @@ def train(start: Verifier, step: str, lists: Records, epochs: float, device: tor
             chosen = torch.randint(count, (batch,), generator=random, device=device)
             arrays = {name: values.index_select(0, chosen) for name, values in stored.items()}
             optimizer.zero_grad()
-            _loss(_scores(verifier, arrays, random), arrays["excess"] / MENDABLE[step], step == "final").backward()
+            _loss(_scores(verifier, arrays, random), arrays["excess"] / MENDABLE[step], arrays.get("alias")).backward()
             torch.nn.utils.clip_grad_norm_(verifier.parameters(), 2.0, foreach=True)
             optimizer.step()
             schedule.step()
@@ -91,8 +92,11 @@ def _disturbed(name: str, table: Table, random: torch.Generator) -> Table:
     return Table(torch.addcmul(offset, table.rows, gain), table.weights * (_AREA * normal(count, 1, 1)).exp(), totals)
 
 
-def _loss(scores: Tensor, excess: Tensor, final: bool) -> Tensor:
-    """A softmax over each list should favour a right pose. scores: (3, lists, poses). excess: (lists, poses)."""
+def _loss(scores: Tensor, excess: Tensor, alias: Tensor | None) -> Tensor:
+    """A softmax over each list should favour a right pose. scores: (3, lists, poses). excess: (lists, poses).
+
+    alias: (lists, poses), which final lists have. Their scores are also log odds in their own right.
+    """
     right = excess < 1
     counted = right | (excess > (1 + DOUBT) / 2)
 
@@ -100,8 +104,10 @@ def _loss(scores: Tensor, excess: Tensor, final: bool) -> Tensor:
         return scores.masked_fill(~chosen, _NOTHING).logsumexp(-1)
 
     ranking = ((total(counted) - total(right)) * right.any(1)).mean()
-    if not final:
+    if alias is None:
         return ranking
+    # A symmetric alias fits as well as the truth. Its own test rejects it, and a prior tells the two apart.
+    counted = counted & (right | (alias >= -PLAUSIBLE))
     # A score of 0 stands for "none of these". A pose from the truth is right whatever its evidence, so it only ranks.
     found, any_right = counted.clone(), right[:, :SLID].any(1)
     found[:, SLID:] = False
