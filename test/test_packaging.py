@@ -61,8 +61,9 @@ def test_imports_point_one_way_and_only_the_ros_folder_imports_ros():
 
 def test_the_kernels_need_no_pytorch_and_training_is_seen():
     assert any(path.parent.name == "training" for path in SOURCES)
-    for path in SOURCES:
-        assert path.parent.name not in ("geometry", "pose") or "torch" not in [names[0] for names in imports(path)]
+    kernels = [path for path in SOURCES if path.parent.name in ("geometry", "pose")]
+    with_torch = {path.stem for path in kernels if "torch" in [names[0] for names in imports(path)]}
+    assert with_torch == {"verifier", "calibration"}, "only the verifier's layers, and the file that holds them"
 
 
 def test_every_import_is_a_declared_dependency():

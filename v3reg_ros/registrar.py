@@ -25,8 +25,8 @@ from v3reg_ros.model.backbone import Backbone, grid_of, locate_backbone
 from v3reg_ros.model.lifting import Lifting
 from v3reg_ros.model.network import Prepared, V3Reg
 from v3reg_ros.model.pyramid import Pyramid
-from v3reg_ros.pose.calibration import calibration_for
 from v3reg_ros.model.weights import digest_of, load_weights, shape_of
+from v3reg_ros.pose.calibration import calibration_for
 from v3reg_ros.pose.constants import INLIER_RADIUS
 from v3reg_ros.pose.estimator import Estimator
 from v3reg_ros.pose.judgement import Verdict

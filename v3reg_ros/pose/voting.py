@@ -11,7 +11,6 @@ from v3reg_ros.pose.constants import MATCH_VOTE, VOTE_FACING, VOTING_MATCHES
 from v3reg_ros.pose.pair import Pair
 from v3reg_ros.runtime.kernels import Doubles2, Doubles3, Floats, Floats2, kernel
 
-
 Voters = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
