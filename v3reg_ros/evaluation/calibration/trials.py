@@ -22,9 +22,12 @@ _PLAIN = ("room", "hall", "room", "island", "room", "tabletop", "room", "corrido
 _FURNISHED = ("flat", "home", "office", "flat", "lounge", "home", "photo", "flat", "desk", "home", "photo")
 # One pair of scenes in so many has no assets, and one in so many has images but no origins.
 _PLAIN_EVERY, _COLORED_EVERY = 4, 13
+# Indoors too, one in so many is seen by a LiDAR.
+_SCANNED, _SCANNED_EVERY = ("hall", "room", "corridor", "hall", "room"), 6
 # For each band: its limits, and the most pairs from one scene.
 _OVERLAPS = {"high": ((0.3, 1.0), 3), "low": ((0.1, 0.3), 8), "tiny": ((0.015, 0.1), 18), "none": ((0.0, 0.015), 7)}
 _DISTANCES = {"10m": ((0.0, 15.0), 4), "20m": ((15.0, 25.0), 5), "30m": ((25.0, 40.0), 6), "far": ((40.0, 1e3), 4)}
+_INDOOR_DISTANCES = {"near": ((0.0, 1.5), 12), "apart": ((1.5, 4.0), 10), "far": ((4.0, 1e3), 4)}
 # Indoors and outdoors: the views of a scene, and the pairs across two. Few of those look right, so it takes many.
 _VIEWS, _STRANGERS = {False: 13, True: 8}, {False: 22, True: 6}
 # How far a sensor moves between tracked frames, in metres indoors and outdoors, and in radians.
@@ -51,12 +54,12 @@ class Trial:
             frames[name] = sample.frame(), sample.T_world_sensor
         return cls(frames, pairs)
 
-    def stripped(self, origins: bool, outdoor: bool, every: int = 1) -> Trial:
-        """Some of its pairs without images, and perhaps without the sensors' origins too."""
+    def stripped(self, origins: bool, turned: bool, every: int = 1) -> Trial:
+        """Some of its pairs without images, and perhaps without the sensors' origins too. turned: to any heading."""
         frames, pairs, random = {}, self.pairs[::every], np.random.default_rng(0)
         for name in _names(pairs):
             frame, T_world = self.frames[name]
-            turn = compose(Rotation.from_euler("z", outdoor * random.uniform(0, 2 * np.pi)).as_matrix(), np.zeros(3))
+            turn = compose(Rotation.from_euler("z", turned * random.uniform(0, 2 * np.pi)).as_matrix(), np.zeros(3))
             cloud = Frame.from_points(transform_points(turn, frame.points), frame.origin if origins else None)
             frames[name] = cloud, T_world @ invert(turn)
         return Trial(frames, pairs)
@@ -78,7 +81,13 @@ def generated_trials(index: int, outdoor: bool, assets: Path | None = None) -> l
     kind = "street" if outdoor else _PLAIN[index % len(_PLAIN)]
     if assets and not outdoor and index % _PLAIN_EVERY:
         kind = _FURNISHED[index % len(_FURNISHED)]
-    sensor = synthetic.Lidar(beams=(64, 32, 16, 64)[index // 2 % 4]) if outdoor else synthetic.draw_camera(random)
+    sensor: synthetic.Camera | synthetic.Lidar = synthetic.draw_camera(random)
+    if outdoor:
+        sensor = synthetic.Lidar(beams=(64, 32, 16, 64)[index // 2 % 4])
+    elif index % _SCANNED_EVERY == _SCANNED_EVERY - 1:
+        kind = str(random.choice(_SCANNED))
+        sensor = synthetic.Lidar(beams=int(random.choice([16, 16, 32, 64])), range_noise=random.uniform(0.7, 2))
+    scanned = isinstance(sensor, synthetic.Lidar)
     frames: dict[str, tuple[Frame, np.ndarray]] = {}
     pairs, names = [], []
     for number in range(2):
@@ -89,8 +98,8 @@ def generated_trials(index: int, outdoor: bool, assets: Path | None = None) -> l
             # A rare scene leaves a sensor no room.
             return []
         own = [f"{number} {name}" for name in views.samples.names]
-        for band, (limits, count) in (_DISTANCES if outdoor else _OVERLAPS).items():
-            found = views.pairs(distance=limits) if outdoor else views.pairs(overlap=limits)
+        for band, (limits, count) in (_DISTANCES if outdoor else _INDOOR_DISTANCES if scanned else _OVERLAPS).items():
+            found = views.pairs(distance=limits) if scanned else views.pairs(overlap=limits)
             pairs += [
                 ListedPair(own[i], own[j], band) for i, j in map(random.permutation, random.permutation(found)[:count])
             ]
@@ -103,7 +112,7 @@ def generated_trials(index: int, outdoor: bool, assets: Path | None = None) -> l
     # Two photographs may show one room.
     across = random.permutation(list(itertools.product(*names)))[: _STRANGERS[outdoor] * (kind != "photo")]
     whole = Trial(frames, pairs + [ListedPair(str(a), str(b), ELSEWHERE) for a, b in across])
-    stripped = whole.stripped(index % 3 > 0, outdoor, 1 if outdoor else 2)
+    stripped = whole.stripped(index % 3 > 0, scanned, 1 if scanned else 2)
     if (index + 1) % _COLORED_EVERY == 0:
         whole = Trial({name: (replace(frame, origin=None), T) for name, (frame, T) in frames.items()}, whole.pairs)
     return [whole.cropped() if outdoor and index % 2 else whole, stripped]
