@@ -23,7 +23,7 @@ _FURNISHED = ("flat", "home", "office", "flat", "lounge", "home", "photo", "flat
 # One pair of scenes in so many has no assets, and one in so many has images but no origins.
 _PLAIN_EVERY, _COLORED_EVERY = 4, 13
 # Indoors too, one in so many is seen by a LiDAR.
-_SCANNED, _SCANNED_EVERY = ("hall", "room", "corridor", "hall", "room"), 6
+_SCANNED, _SCANNED_EVERY = ("hall", "room"), 6
 # For each band: its limits, and the most pairs from one scene.
 _OVERLAPS = {"high": ((0.3, 1.0), 3), "low": ((0.1, 0.3), 8), "tiny": ((0.015, 0.1), 18), "none": ((0.0, 0.015), 7)}
 _DISTANCES = {"10m": ((0.0, 15.0), 4), "20m": ((15.0, 25.0), 5), "30m": ((25.0, 40.0), 6), "far": ((40.0, 1e3), 4)}
