@@ -24,6 +24,7 @@ from v3reg_ros.geometry.working_frame import Geometry
 from v3reg_ros.model.backbone import Backbone, grid_of, locate_backbone
 from v3reg_ros.model.lifting import Lifting
 from v3reg_ros.model.network import Prepared, V3Reg
+from v3reg_ros.model.pooling import pooled
 from v3reg_ros.model.pyramid import Pyramid
 from v3reg_ros.model.weights import digest_of, load_weights, shape_of
 from v3reg_ros.pose.calibration import calibration_for
@@ -206,13 +207,13 @@ class Registrar:
                 wide=True,
             )
         if ready is None:
-            return Encoding(*cloud, np.zeros(self.backbone.width, np.float32), np.eye(4), self.network)
+            return Encoding(*cloud, pooled(()), np.eye(4), self.network)
         geometry, scene, places, prepared, semantics = ready
         with watch.stage("features"):
             features = self.network.embed(prepared, tokens, semantics)
         descriptor = np.zeros(0)
         if kept:
-            cloud, descriptor, _ = colored_points(frame, geometry), features.descriptor.cpu().numpy(), scene.as_target
+            cloud, descriptor, _ = colored_points(frame, geometry), pooled(tokens), scene.as_target
         maps = cloud_map, frame if not cloud_map and is_nearly_map(frame, scene.area(surface.voxel), surface) else None
         return Encoding(*cloud, descriptor, geometry.T_working_sensor, self.network, features, scene, places, *maps)
 

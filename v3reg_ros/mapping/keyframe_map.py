@@ -18,6 +18,7 @@ from v3reg_ros.mapping.correction import absorb
 from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.mapping.level import Level, flattened
 from v3reg_ros.mapping.pose_graph import Edge
+from v3reg_ros.mapping.retrieval import similarities
 from v3reg_ros.mapping.settings import MappingConfig
 
 MAP_SEGMENT = 0
@@ -177,8 +178,9 @@ class KeyframeMap:
 
     def most_similar(self, descriptor: np.ndarray) -> list[Keyframe]:
         """All keyframes, those that look most like a descriptor first."""
-        keyframes = list(self.keyframes.values())
-        similarity = np.array([keyframe.descriptor for keyframe in keyframes]).reshape(-1, len(descriptor)) @ descriptor
+        if not (keyframes := list(self.keyframes.values())):
+            return []
+        (similarity,) = similarities(descriptor[None], np.array([keyframe.descriptor for keyframe in keyframes]))
         return [keyframes[index] for index in np.argsort(-similarity, kind="stable")]
 
     def remove(self, keyframe: Keyframe, heir: Keyframe) -> None:

@@ -17,6 +17,16 @@ _HEIGHT_BINS = np.sinh(np.linspace(-2.5, 3, 13))
 _SHAPE_WEIGHT = 0.1
 
 
+def similarities(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """(Q, K) cosines between descriptors (Q, C) and (K, C), about the mean of those that are known.
+
+    What all of them share, such as one camera's noise or one floor, tells none from another.
+    """
+    mean = known.mean(axis=0)
+    a, b = (it / np.maximum(np.linalg.norm(it, axis=1, keepdims=True), 1e-9) for it in (queries - mean, known - mean))
+    return a @ b.T
+
+
 def describe(frame: Frame, encoding: Encoding) -> np.ndarray:
     """A unit vector: the pooled DINO tokens, and a histogram of range and height that ignores a LiDAR's heading."""
     points = encoding.points

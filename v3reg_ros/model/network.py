@@ -55,7 +55,6 @@ class Features:
 
     shape: the superpoints' geometry-only keys, for the first pose. routing: (S, blocks, experts) probabilities.
     coarse, fine: the superpoints' and the points' fused features, or their streams if a first pose will gate them.
-    descriptor: (C,) the direction of the mean token on the points; 0 if no view sees any.
     masses: in a batch, the `Keys`' of the superpoints and of the points. Everything then has its axis first.
     """
 
@@ -71,7 +70,6 @@ class Features:
     routing: Tensor | None
     coarse: Streams | Tensor
     fine: Streams | Tensor
-    descriptor: Tensor
     masses: tuple[Tensor, Tensor] | tuple[None, None] = (None, None)
 
     @property
@@ -154,8 +152,6 @@ class V3Reg(nn.Module):
             lambda: fused(self.fine_fusion, shapes.fine, unit.sample),
             lambda: fused(self.coarse_fusion, shapes.coarse, lambda rows: pyramid.pool(unit.sample(rows))),
         )
-        use = unit.weights.new_zeros(len(table)).index_add_(0, unit.rows.flatten(), unit.weights.flatten())
-        mean = use[1:].view(len(whole), self.config.vision.split**2).sum(1) @ whole.detach()
         return Features(
             *(pyramid.points, pyramid.patches, pyramid.centres, pyramid.superpoints, pyramid.above, pyramid.shares),
             voxel=pyramid.voxel,
@@ -164,7 +160,6 @@ class V3Reg(nn.Module):
             routing=routing,
             coarse=coarse,
             fine=fine,
-            descriptor=nn.functional.normalize(mean, dim=0),
         )
 
     @torch.no_grad()

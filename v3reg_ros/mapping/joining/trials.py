@@ -16,6 +16,7 @@ from v3reg_ros.mapping.joining.claims import Claim
 from v3reg_ros.mapping.joining.together import frame_of
 from v3reg_ros.mapping.keyframe import Keyframe
 from v3reg_ros.mapping.query import Fix
+from v3reg_ros.mapping.retrieval import similarities
 from v3reg_ros.mapping.settings import MappingConfig
 from v3reg_ros.registrar import Registrar
 
@@ -57,11 +58,8 @@ class Trials:
     def __init__(self, keyframes: Sequence[Keyframe], cache: EncodingCache) -> None:
         self._keyframes, self._cache = keyframes, cache
         self._rows = {keyframe: row for row, keyframe in enumerate(keyframes)}
-        # What all share, such as one camera's noise or one floor, tells no pair from another.
         descriptors = np.array([each.descriptor for each in keyframes])
-        descriptors -= descriptors.mean(axis=0)
-        descriptors /= np.maximum(np.linalg.norm(descriptors, axis=1, keepdims=True), 1e-9)
-        self._similarity = descriptors @ descriptors.T
+        self._similarity = similarities(descriptors, descriptors)
         self.claims: dict[tuple, Claim] = {}
         self.count = 0
 
