@@ -26,6 +26,7 @@ TRACKING = Linear(weights={"without_keys": 0.7, "precision": 0.0, "overlap": 0.0
 NOISE = Noise(scale=0.1, shrink=0.5, translation=0.01, rotation=5e-4, warp=1e-3, shift=2e-3, turn=3e-3, fade=1.5)
 _NOISE_BOUNDS = [(1e-4, 100), (0.3, 1), (2e-3, 1), (3e-4, 0.05), (2e-4, 0.05), (3e-4, 0.05), (3e-4, 0.05), (1, 3)]
 _SENSOR_TERMS = ("warp", "shift", "turn")
+_FURTHEST_TURN = np.pi / 4
 _BIAS_SHARE = 0.05
 _TAILS = 5.0  # degrees of freedom
 ELLIPSOID = float(chi2.ppf(0.95, 6))
@@ -40,8 +41,9 @@ def outcomes(lists: Records, verifier: Verifier) -> Records:
     least_overlap = (lists["kind"] != KINDS.index("with_image"))[:, None] * LEAST_OVERLAP_WITHOUT_IMAGE
     each = features_of(scores, rmse) | {"guarded": guarded | (viewing.overlap < least_overlap)}
     each |= {name: lists[name] for name in ("excess", "alias", "twist", "error_shape", "viewing")}
-    # A prior tells aliases apart.
-    unfit = guarded | has_alias(lists) | (viewing.overlap < LEAST_TRACKED_OVERLAP)
+    # A prior tells aliases apart, and refinement never turns far from it.
+    turned = np.linalg.norm(lists["twist"][..., 3:], axis=-1) > _FURTHEST_TURN
+    unfit = guarded | has_alias(lists) | turned | (viewing.overlap < LEAST_TRACKED_OVERLAP)
     tracked = features_of(scores[[2, 2]], rmse) | {
         "overlap": viewing.overlap,
         "excess": np.where(unfit, np.nan, excess),
