@@ -43,7 +43,7 @@ class PoseConfig(Settings):
     coarse_steps: int = Field(6, ge=1, le=50, description="Gauss-Newton steps of the coarse refinement.")
     finalists: int = Field(4, ge=2, le=100, description="Distinct poses that get a dense refinement, at most.")
     rematch: int = Field(1, ge=0, le=10, description="Rounds of matching again under a likely pose that is not sure.")
-    min_confidence: float = Field(0.9, ge=0, le=1, description="A pose is accepted from this confidence up.")
+    min_confidence: float = Field(0.93, ge=0, le=1, description="A pose is accepted from this confidence up.")
     calibration: str = Field("indoor", description="indoor, outdoor, or a file that `v3reg calibrate` wrote.")
 
 

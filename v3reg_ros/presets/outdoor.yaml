@@ -7,6 +7,7 @@ surface:
   match_ground: false
 pose:
   calibration: outdoor
+  min_confidence: 0.9
   matches: 800
   consensus_poses: 48
   voted_poses: 96
