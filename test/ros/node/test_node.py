@@ -194,8 +194,13 @@ def test_the_optional_inputs_are_subscribed_and_a_hints_fate_is_logged(start, ca
         wheels.publish(Odometry(header=header, child_frame_id=robot.base))
 
     wait_for(lambda: "is not used" not in robot.message, meanwhile=send)
-    hints.publish(PoseWithCovarianceStamped(header=make.header(frame=robot.map)))
-    wait_for(lambda: "initialpose: a frame confirms it" in capfd.readouterr().err, meanwhile=send)
+
+    def hint():
+        hints.publish(PoseWithCovarianceStamped(header=make.header(frame=robot.map)))
+        send()
+
+    # Reading the captured output loses what another thread writes at that moment, so one hint is not enough.
+    wait_for(lambda: "initialpose: a frame confirms it" in capfd.readouterr().err, meanwhile=hint)
 
 
 def test_in_a_flood_the_newest_frame_wins_and_services_answer(start):
