@@ -28,6 +28,8 @@ _LEAST_CONFLICT = 0.1
 _COUNTS, _PRECISE = 0.03, 0.5
 # Below this overlap, a pose may slide by decimetres, and its confidence has not been measured.
 _LEAST_OVERLAP = 0.02
+# Up to this one, nothing else bears a pose out, so it must be as sure as a search of a map needs.
+_THIN = 0.05
 _FOLLOW_UPS, _TOGETHER = 2, 3
 # Keyframes over so many edges apart may have drifted beyond the reach of dense refinement.
 _FAR_HOPS = 3
@@ -103,8 +105,11 @@ class Joiner:
         members, between = defaultdict(list), defaultdict(list)
         for keyframe in self._parts:
             members[keyframe.segment].append(keyframe.id)
+        sure = self._map.config.search_confidence
         for claim in self.trials.claims.values():
-            counts = claim.confidence >= _COUNTS and claim.overlap >= _LEAST_OVERLAP
+            counts = claim.overlap >= _LEAST_OVERLAP and claim.confidence >= (
+                _COUNTS if claim.overlap >= _THIN else sure
+            )
             if counts and claim.source.segment != claim.target.segment:
                 between[claim.segments].append(claim)
         least, open_ = _LIKELY / 2 if needed > _LIKELY else _PROMISING, []
