@@ -1,6 +1,6 @@
 """Play a rendered walk or drive to the launched node in real time, on loopback.
 
-Prints the share of frames that got a pose on /tf, and the time from launch to the first pose.
+Prints the share of frames that got a pose, and the time from launch to the first pose.
 """
 
 import argparse
@@ -11,8 +11,8 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+from geometry_msgs.msg import PoseWithCovarianceStamped
 from nav_msgs.msg import OccupancyGrid
-from tf2_msgs.msg import TFMessage
 
 from v3reg_ros.datasets import synthetic
 from v3reg_ros.ros.bags.player import Player, own_node
@@ -38,12 +38,11 @@ def measure(bag: Bag, rig: str, grid: bool) -> None:
     heard: dict[int, float] = {}
     grids: list[OccupancyGrid] = []
 
-    def hear(message: TFMessage) -> None:
-        if len(message.transforms) == 2:
-            heard.setdefault(nanoseconds_of(message.transforms[-1].header.stamp), time.monotonic())
+    def hear(message: PoseWithCovarianceStamped) -> None:
+        heard.setdefault(nanoseconds_of(message.header.stamp), time.monotonic())
 
     with own_node("sensor_rate") as node:
-        node.create_subscription(TFMessage, "/tf", hear, 1000)
+        node.create_subscription(PoseWithCovarianceStamped, "v3reg/pose", hear, 1000)
         if grid:
             node.create_subscription(OccupancyGrid, "map", grids.append, 1)
         player, start = Player(node, bag), time.monotonic()
